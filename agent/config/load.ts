@@ -1,0 +1,68 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { getNodeValue } from 'jsonc-parser';
+import type { Config } from '../model/config.js';
+import { messageOf } from '../policy/wording.js';
+import { conflicts } from './conflicts.js';
+import { fileSchema } from './schema.js';
+import { describeProblem, type Problem, parseText, problemsOf } from './syntax.js';
+import { UsageError } from './usage-error.js';
+
+export const CONFIG_NAME = 'agent.config.json';
+const SYSTEM_FILE = `/etc/tasklogs/${CONFIG_NAME}`;
+const MAX_FILE_BYTES = 2 ** 20;
+
+/** Reads `file`, or the first of `$TASKLOGS_CONFIG`, `./agent.config.json` and the one in `/etc/tasklogs`. */
+export function loadConfig(file?: string): Config {
+  const chosen = path.resolve(file ?? findConfig());
+  let text: string;
+  try {
+    const stat = fs.statSync(chosen);
+    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) throw new Error('it must be a regular file of at most 1 MiB');
+    text = new TextDecoder('utf-8', { fatal: true }).decode(fs.readFileSync(chosen));
+  } catch (error) {
+    throw new UsageError(`${chosen}: cannot read the configuration as UTF-8 text: ${messageOf(error)}`);
+  }
+  return parseConfig(text, chosen);
+}
+
+/** `file` names the text in errors, and is what its relative paths start from. */
+export function parseConfig(text: string, file: string): Config {
+  const { tree, problems } = parseText(text);
+  const refuse = (found: Problem[]): UsageError =>
+    new UsageError(found.map((problem) => describeProblem(file, text, tree, problem)).join('\n'));
+  if (problems.length > 0 || !tree) throw refuse(problems);
+  const parsed = fileSchema.safeParse(getNodeValue(tree));
+  if (!parsed.success) throw refuse(problemsOf(parsed.error.issues));
+
+  const { roots, stateDir, hooks, http, history } = parsed.data;
+  const beside = (relative: string): string => path.resolve(path.dirname(file), relative);
+  const config: Config = {
+    ...parsed.data,
+    file,
+    roots: roots.map((root) => ({ ...root, path: beside(root.path), localDirs: root.localDirs.map(beside) })),
+    stateDir: beside(stateDir ?? (file.startsWith('/etc/') ? '/var/lib/tasklogs' : '.tasklogs')),
+    hooks: hooks.map((hook) => ({
+      ...hook,
+      exec: hook.exec?.map((word, position) => (position === 0 && word.includes('/') ? beside(word) : word)),
+    })),
+    http: http === 'off' ? undefined : http.listen,
+    history:
+      history === 'off' ? undefined : { ...history, incoming: beside(history.incoming), done: beside(history.done) },
+  };
+  const found = conflicts(config);
+  if (found.length > 0) throw refuse(found);
+  return config;
+}
+
+function findConfig(): string {
+  if (process.env.TASKLOGS_CONFIG) return process.env.TASKLOGS_CONFIG;
+  // A configuration names programs to run and directories to empty, so root must not pick one up from /tmp.
+  const local = fs.lstatSync(CONFIG_NAME, { throwIfNoEntry: false });
+  if (local && local.uid === process.geteuid?.()) return CONFIG_NAME;
+  if (fs.existsSync(SYSTEM_FILE)) return SYSTEM_FILE;
+  const here = local ? `./${CONFIG_NAME} belongs to another user` : `there is no ./${CONFIG_NAME}`;
+  throw new UsageError(
+    `no configuration: ${here}, and ${SYSTEM_FILE} is missing. Pass --config FILE, or run "tasklogs init"`,
+  );
+}

@@ -1,0 +1,142 @@
+import fs from 'node:fs';
+import { constants } from 'node:os';
+import type { Directory, FileStat } from '../model/file.js';
+import { formatBytes } from '../policy/wording.js';
+import { File, using } from './file.js';
+import { fromKernel } from './names.js';
+import { statAt, statOf } from './stat.js';
+import { AT_FDCWD, check, look, O_PATH, sys } from './sys.js';
+
+const { O_DIRECTORY, O_NOFOLLOW, O_RDONLY } = fs.constants;
+const { EEXIST, EINVAL, ENOENT, ENOTEMPTY } = constants.errno;
+const [RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH] = [1, 4, 8];
+const CONFINED = RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH;
+const AT_REMOVEDIR = 0x200;
+const RENAME = { replace: 0, keep: 1, exchange: 2 };
+const ENTRY_TYPES: Record<number, Entry['type']> = { 0: 'unknown', 4: 'directory', 8: 'file', 10: 'link' };
+
+const scratch = Buffer.from(new ArrayBuffer(32_768));
+
+export interface Entry {
+  name: string;
+  /** Some filesystems do not say. */
+  type: FileStat['type'] | 'unknown';
+}
+
+/** An open directory. The kernel itself refuses to follow a link, cross a mount point or leave it. */
+export class Dir implements Directory {
+  private listed = false;
+
+  private constructor(readonly fd: number) {}
+
+  /** For a path from the configuration, which may go through links. */
+  static open(path: string): Dir {
+    return new Dir(check(look.open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0), 'open', path));
+  }
+
+  enter(path: string): Dir | undefined {
+    const fd = look.open(this.fd, path || '.', O_RDONLY | O_DIRECTORY, CONFINED);
+    return fd === -ENOENT ? undefined : new Dir(check(fd, 'open', path));
+  }
+
+  /** The caller checks that this is the directory it came from. */
+  up(): Dir {
+    return new Dir(check(look.open(this.fd, '..', O_RDONLY | O_DIRECTORY, RESOLVE_NO_XDEV), 'open', '..'));
+  }
+
+  self(): FileStat {
+    return statOf(this.fd);
+  }
+
+  stat(name: string): FileStat | undefined {
+    return statAt(this.fd, name);
+  }
+
+  /** In batches, so that a directory of any size takes little memory. */
+  *batches(): Generator<Entry[]> {
+    if (this.listed) check(look.seek(this.fd, 0, 0), 'rewind');
+    this.listed = true;
+    for (;;) {
+      const length = look.list(this.fd, scratch);
+      if (length === -ENOENT || check(length, 'list') === 0) return;
+      const batch: Entry[] = [];
+      for (let offset = 0; offset < length; offset += scratch.readUInt16LE(offset + 16)) {
+        const start = offset + 19;
+        let end = start;
+        while (scratch[end] !== 0) end++;
+        if (scratch[start] === 0x2e && (end === start + 1 || (end === start + 2 && scratch[start + 1] === 0x2e)))
+          continue;
+        batch.push({ name: fromKernel(scratch, start, end), type: ENTRY_TYPES[scratch[offset + 18] ?? 0] ?? 'other' });
+      }
+      yield batch;
+    }
+  }
+
+  *entries(): Generator<Entry> {
+    for (const batch of this.batches()) yield* batch;
+  }
+
+  /** Undefined if it is missing or is not a link. */
+  readLink(name: string): string | undefined {
+    const length = look.readLink(this.fd, name, scratch);
+    if (length === -ENOENT || length === -EINVAL) return undefined;
+    return fromKernel(scratch, 0, check(length, 'read the link', name));
+  }
+
+  /** Undefined if it is missing. Throws if it is not a regular file. */
+  openFile(name: string, flags: number = O_RDONLY): File | undefined {
+    const pinned = look.open(this.fd, name, O_PATH | O_NOFOLLOW, CONFINED);
+    return pinned === -ENOENT ? undefined : File.reopen(check(pinned, 'open', name), flags, name);
+  }
+
+  readFile(name: string, maxBytes: number): { bytes: Buffer; stat: FileStat } | undefined {
+    return using(this.openFile(name), (file) => {
+      if (file.stat.lengthBytes > maxBytes) throw new Error(`${name} is over the limit of ${formatBytes(maxBytes)}`);
+      return { bytes: file.read({ start: 0, end: file.stat.lengthBytes }), stat: file.stat };
+    });
+  }
+
+  /** Fails if the name is taken. */
+  create(name: string, mode = 0o600): File {
+    const fd = check(sys.create(this.fd, name, CONFINED, mode), 'create', name);
+    return new File(fd, statOf(fd));
+  }
+
+  /** Missing counts as done. */
+  unlink(name: string): void {
+    const result = sys.unlink(this.fd, name, 0);
+    if (result !== -ENOENT) check(result, 'remove', name);
+  }
+
+  /** False if it is not empty. */
+  removeFolder(name: string): boolean {
+    const result = sys.unlink(this.fd, name, AT_REMOVEDIR);
+    if (result === -ENOTEMPTY || result === -EEXIST) return false;
+    return result === -ENOENT || check(result, 'remove', name) === 0;
+  }
+
+  /** `keep` fails if the new name is taken; `exchange` swaps the two in one step. */
+  rename(name: string, newName: string, how: keyof typeof RENAME, to: Dir = this): void {
+    check(sys.rename(this.fd, name, to.fd, newName, RENAME[how]), 'rename', name);
+  }
+
+  /** For an agent that is not root: lets it list and empty a subdirectory that its own user has locked. */
+  unlock(name: string): void {
+    const pinned = look.open(this.fd, name, O_PATH | O_DIRECTORY, CONFINED);
+    if (pinned < 0) return;
+    try {
+      const { uid, mode } = statOf(pinned);
+      if (uid === process.geteuid?.() && (mode & 0o700) !== 0o700) sys.setMode(pinned, mode | 0o700);
+    } finally {
+      look.close(pinned);
+    }
+  }
+
+  sync(): void {
+    sys.sync(this.fd);
+  }
+
+  close(): void {
+    look.close(this.fd);
+  }
+}

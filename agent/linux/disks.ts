@@ -1,0 +1,43 @@
+import fs from 'node:fs';
+import type { Disk } from '../model/task.js';
+
+/** By `statfs` type. FUSE is here because most of what it serves on a worker node is remote. */
+const NETWORK_FILESYSTEMS = new Map([
+  [0x6969, 'NFS'],
+  [0x517b, 'SMB'],
+  [0xff534d42, 'CIFS'],
+  [0xfe534d42, 'SMB'],
+  [0x00c36400, 'Ceph'],
+  [0x0bd00bd0, 'Lustre'],
+  [0x47504653, 'GPFS'],
+  [0x19830326, 'BeeGFS'],
+  [0x01161970, 'GFS2'],
+  [0x7461636f, 'OCFS2'],
+  [0x5346414f, 'AFS'],
+  [0x6b414653, 'AFS'],
+  [0x01021997, '9p'],
+  [0x65735546, 'FUSE'],
+]);
+
+export function diskSpace(path: string): Pick<Disk, 'totalBytes' | 'freeBytes' | 'totalInodes' | 'freeInodes'> {
+  const { bsize, blocks, bfree, bavail, files, ffree } = fs.statfsSync(path);
+  return {
+    totalBytes: (blocks - bfree + bavail) * bsize,
+    freeBytes: bavail * bsize,
+    totalInodes: files,
+    freeInodes: ffree,
+  };
+}
+
+export function networkFilesystem(path: string): string | undefined {
+  return NETWORK_FILESYSTEMS.get(fs.statfsSync(path).type >>> 0);
+}
+
+export function isReadOnly(path: string): boolean {
+  try {
+    fs.accessSync(path, fs.constants.W_OK);
+    return false;
+  } catch (error) {
+    return (error as NodeJS.ErrnoException).code === 'EROFS';
+  }
+}

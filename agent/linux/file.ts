@@ -1,0 +1,142 @@
+import fs from 'node:fs';
+import { constants } from 'node:os';
+import type { Content, FileStat, Range } from '../model/file.js';
+import { statOf } from './stat.js';
+import { AT_FDCWD, check, look, O_PATH, sys } from './sys.js';
+
+const { EAGAIN, ENODATA, ENOENT, ENOTSUP, ENXIO } = constants.errno;
+const [F_SETSIG, F_SETLEASE, F_GETLEASE, F_RDLCK] = [10, 1024, 1025, 0];
+const [SEEK_DATA, SEEK_HOLE] = [3, 4];
+const COPY_BYTES = 256 * 1024;
+const ACL = 'system.posix_acl_access';
+
+/** An open regular file. */
+export class File implements Content {
+  constructor(
+    readonly fd: number,
+    /** As it was when opened. */
+    readonly stat: FileStat,
+  ) {}
+
+  /**
+   * Opens what an O_PATH descriptor stands for, if that is a regular file, and closes the descriptor. Going in two
+   * steps means that a FIFO or a device put in a log's place is never opened.
+   */
+  static reopen(pinned: number, flags: number, name: string): File {
+    try {
+      const stat = statOf(pinned);
+      if (stat.type !== 'file') throw new Error(`${name} is not a regular file`);
+      // Without O_NONBLOCK, a task could hold us for 45 s with a lease of its own.
+      const fd = look.open(AT_FDCWD, `/proc/self/fd/${pinned}`, flags | fs.constants.O_NONBLOCK, 0);
+      return new File(check(fd, 'open', name), stat);
+    } finally {
+      look.close(pinned);
+    }
+  }
+
+  /** The file behind another process's `/proc/<pid>/fd/<n>`. */
+  static behind(descriptor: string, flags: number): File | undefined {
+    const pinned = look.open(AT_FDCWD, descriptor, O_PATH, 0);
+    return pinned === -ENOENT ? undefined : File.reopen(check(pinned, 'open', descriptor), flags, descriptor);
+  }
+
+  /** False if any process, in any namespace, has the file open for writing. A writer that comes later waits for us. */
+  takeLease(): boolean {
+    // The signal for a broken lease is SIGIO by default, which would end the agent. SIGURG is ignored.
+    check(look.control(this.fd, F_SETSIG, constants.signals.SIGURG), 'set the lease signal');
+    const result = look.control(this.fd, F_SETLEASE, F_RDLCK);
+    return result !== -EAGAIN && check(result, 'take a lease to learn whether a log is being written') === 0;
+  }
+
+  /** False once a writer is waiting. */
+  holdsLease(): boolean {
+    return look.control(this.fd, F_GETLEASE, 0) === F_RDLCK;
+  }
+
+  read({ start, end }: Range): Buffer {
+    const bytes = Buffer.allocUnsafe(Math.max(0, end - start));
+    return bytes.subarray(0, fs.readSync(this.fd, bytes, 0, bytes.length, start));
+  }
+
+  *dataIn({ start, end }: Range): Generator<Range> {
+    for (let offset = start; offset < end; ) {
+      const data = look.seek(this.fd, offset, SEEK_DATA);
+      if (data === -ENXIO || check(data, 'seek') >= end) return;
+      offset = Math.min(check(look.seek(this.fd, data, SEEK_HOLE), 'seek'), end);
+      yield { start: data, end: offset };
+    }
+  }
+
+  /** Holes are neither read nor filled. */
+  copyTo(target: File, range: Range, position: number): void {
+    const buffer = Buffer.allocUnsafe(Math.min(COPY_BYTES, range.end - range.start));
+    for (const data of this.dataIn(range)) {
+      for (let offset = data.start; offset < data.end; ) {
+        const length = fs.readSync(this.fd, buffer, 0, Math.min(buffer.length, data.end - offset), offset);
+        if (length === 0) throw new Error('the log shrank while it was being copied');
+        sys.write(target.fd, buffer.subarray(0, length), position + offset - range.start);
+        offset += length;
+      }
+    }
+  }
+
+  mtimeNs(): bigint {
+    return fs.fstatSync(this.fd, { bigint: true }).mtimeNs;
+  }
+
+  /** Takes another file's owner, group, ACL and mode. Set-id bits are dropped, as they would be by any write. */
+  takeAccessFrom(model: File): void {
+    const acl = Buffer.allocUnsafe(65_536);
+    const length = look.attribute(model.fd, ACL, acl);
+    if (length !== -ENOTSUP) {
+      // With none to copy, drop the one that this file inherited from its directory.
+      const result = sys.setAttribute(
+        this.fd,
+        ACL,
+        length === -ENODATA ? undefined : acl.subarray(0, check(length, 'read an ACL')),
+      );
+      if (result !== -ENODATA) check(result, 'set an ACL');
+    }
+    sys.setOwner(this.fd, model.stat.uid, model.stat.gid);
+    sys.setMode(this.fd, model.stat.mode & 0o777);
+  }
+
+  close(): void {
+    look.close(this.fd);
+  }
+}
+
+/** Runs `use` on something open, if there is one, and closes it. */
+export function using<Open extends { close(): void }, Result>(
+  open: Open | undefined,
+  use: (open: Open) => Result,
+): Result | undefined {
+  try {
+    return open && use(open);
+  } finally {
+    open?.close();
+  }
+}
+
+/** Things to close together, last opened first. */
+export class Closer {
+  private readonly open: { close(): void }[] = [];
+
+  add<Open extends { close(): void } | undefined>(item: Open): Open {
+    if (item) this.open.push(item);
+    return item;
+  }
+
+  close(): void {
+    for (const item of this.open.splice(0).reverse()) item.close();
+  }
+}
+
+export function closing<Result>(use: (closer: Closer) => Result): Result {
+  const closer = new Closer();
+  try {
+    return use(closer);
+  } finally {
+    closer.close();
+  }
+}

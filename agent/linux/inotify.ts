@@ -1,0 +1,62 @@
+import fs from 'node:fs';
+import type { Dir } from './dir.js';
+import { fromKernel } from './names.js';
+import { bind, check, look, O_CLOEXEC, withErrno } from './sys.js';
+
+const init = bind('int inotify_init1(int)');
+const addWatch = bind('int inotify_add_watch(int, const char *, uint32_t)');
+const removeWatch = bind('int inotify_rm_watch(int, int)');
+const read = bind('long read(int, void *, size_t)');
+
+const [IN_MODIFY, IN_MOVED_TO, IN_CREATE, IN_Q_OVERFLOW, IN_IGNORED, IN_ONESHOT] = [
+  2,
+  0x80,
+  0x100,
+  0x4000,
+  0x8000,
+  2 ** 31,
+];
+const MASKS = {
+  arrivals: IN_CREATE | IN_MOVED_TO,
+  // Left on, a watch would wake us for every line that a task writes, and slow the task too.
+  firstWrite: IN_CREATE + IN_MOVED_TO + IN_MODIFY + IN_ONESHOT,
+};
+
+/** Gets the entry's name, or undefined when the kernel has dropped the watch. */
+export type Listener = (name: string | undefined) => void;
+
+/** Directly on the descriptor: `fs.watch` has no one-shot watches, takes only paths and hides a queue overflow. */
+export class Inotify {
+  readonly fd = check(withErrno(init(O_CLOEXEC | fs.constants.O_NONBLOCK)), 'start inotify');
+  private readonly listeners = new Map<number, Listener>();
+  private readonly buffer = Buffer.from(new ArrayBuffer(65_536));
+
+  /** Returns the way to cancel it. Throws ENOSPC when the user's watches have run out. */
+  watch(dir: Dir, what: keyof typeof MASKS, listener: Listener): () => void {
+    const id = check(withErrno(addWatch(this.fd, `/proc/self/fd/${dir.fd}`, MASKS[what])), 'watch a directory');
+    this.listeners.set(id, listener);
+    return () => {
+      if (this.listeners.get(id) === listener && this.listeners.delete(id)) removeWatch(this.fd, id);
+    };
+  }
+
+  /** Delivers one batch of what has happened. False if the kernel's queue overflowed, so that some was lost. */
+  dispatch(): boolean {
+    const { buffer } = this;
+    const length = read(this.fd, buffer, buffer.length);
+    let complete = true;
+    for (let offset = 0; offset < length; offset += 16 + buffer.readUInt32LE(offset + 12)) {
+      const [id, mask] = [buffer.readInt32LE(offset), buffer.readUInt32LE(offset + 4)];
+      const listener = this.listeners.get(id);
+      if (mask & IN_Q_OVERFLOW) complete = false;
+      if (mask & IN_IGNORED) this.listeners.delete(id);
+      const named = buffer.readUInt32LE(offset + 12) > 0;
+      listener?.(named ? fromKernel(buffer, offset + 16, buffer.indexOf(0, offset + 16)) : undefined);
+    }
+    return complete;
+  }
+
+  close(): void {
+    look.close(this.fd);
+  }
+}

@@ -1,0 +1,83 @@
+/** The configuration after loading. Sizes are bytes, durations are milliseconds, and a limit that is off is Infinity. */
+import type { EventType } from './event.js';
+
+export type LayoutName = 'plain' | 'hadoop' | 'yarn' | 'spark';
+
+export interface Root {
+  path: string;
+  layout: LayoutName;
+  pattern?: string;
+  logFiles?: string[];
+  localDirs: string[];
+  seal: 'auto' | 'always' | 'never';
+}
+
+export interface TaskSettings {
+  fileLimit: number;
+  allFilesLimit: number;
+  /** A fraction of each limit. */
+  warnAt: number;
+  onLimit: 'kill' | 'trim' | 'warn';
+  retainSize: number;
+  retainHead: number;
+}
+
+/** The settings that a job may choose for itself. */
+export type JobSetting = 'fileLimit' | 'allFilesLimit' | 'retainSize';
+
+export interface Override extends Partial<TaskSettings> {
+  user?: string;
+  job?: string;
+}
+
+/** So many bytes or inodes, or a fraction of all that there are. */
+export type Amount = number | { share: number };
+
+export interface NodeSettings {
+  retainFor: number;
+  guaranteeFor: number;
+  evict: 'oldest' | 'largest' | 'fair';
+  cumulativeLimit: Amount;
+  /** Unset, it depends on the disk. A floor that is off is 0. */
+  minFreeSpace?: Amount;
+  minFreeInodes: Amount;
+}
+
+/** A value given in the file, or the name of the environment variable that holds it. */
+export type Secret = string | { env: string };
+
+export interface Hook {
+  on: EventType[];
+  timeout: number;
+  exec?: string[];
+  user?: string;
+  webhook?: Secret;
+  format?: 'json' | 'slack' | 'alertmanager';
+  headers?: Record<string, Secret>;
+}
+
+export interface HistorySettings {
+  incoming: string;
+  done: string;
+  maxFilesPerDirectory: number;
+  shortNames: boolean;
+  retainFor: number;
+}
+
+export interface Config {
+  file: string;
+  roots: Root[];
+  stateDir: string;
+  /** Only what the file sets, so that a report can tell a choice from a default. */
+  task: Partial<TaskSettings>;
+  map: Partial<TaskSettings>;
+  reduce: Partial<TaskSettings>;
+  overrides: Override[];
+  jobCeiling: Partial<Record<JobSetting, number>>;
+  node: NodeSettings;
+  timing: { interval: number; finishedAfter: number; killGrace: number };
+  protect: string[];
+  hooks: Hook[];
+  http?: { host: string; port: number };
+  history?: HistorySettings;
+}

@@ -1,0 +1,23 @@
+// Installs and builds whatever is missing or stale, so that any npm script works on a fresh clone.
+import { execFileSync } from 'node:child_process';
+import { chmodSync, existsSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+
+process.chdir(fileURLToPath(new URL('..', import.meta.url)));
+const modified = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+// Progress goes to stderr: the stdout of `npm start` and `npm pack --json` is for programs.
+const run = (command, ...args) => execFileSync(command, args, { stdio: ['ignore', 2, 2] });
+
+if (!existsSync('node_modules/typescript/bin/tsc')) {
+  run('npm', 'ci', '--ignore-scripts', '--include=dev', '--global=false', '--dry-run=false', '--no-audit', '--no-fund');
+}
+
+const sources = ['tsconfig.json', 'agent', ...readdirSync('agent', { recursive: true }).map((name) => `agent/${name}`)];
+if (process.argv.includes('--force') || sources.some((source) => modified(source) > modified('dist/.built'))) {
+  rmSync('dist', { recursive: true, force: true });
+  run(process.execPath, 'node_modules/typescript/bin/tsc');
+  chmodSync('dist/cli/main.js', 0o755);
+  const { jsonSchema } = await import('../dist/config/schema.js');
+  writeFileSync('agent.config.schema.json', `${JSON.stringify(jsonSchema(), null, 2)}\n`);
+  writeFileSync('dist/.built', '');
+}
