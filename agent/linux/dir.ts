@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { constants } from 'node:os';
-import type { Directory, FileStat } from '../model/file.js';
+import type { FileStat } from '../model/file.js';
 import { formatBytes } from '../policy/wording.js';
 import { File, using } from './file.js';
 import { fromKernel } from './names.js';
@@ -24,7 +24,7 @@ export interface Entry {
 }
 
 /** An open directory. The kernel itself refuses to follow a link, cross a mount point or leave it. */
-export class Dir implements Directory {
+export class Dir {
   private listed = false;
 
   private constructor(readonly fd: number) {}
@@ -34,6 +34,7 @@ export class Dir implements Directory {
     return new Dir(check(look.open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0), 'open', path));
   }
 
+  /** The subdirectory at a relative path, or undefined if it is missing. The caller closes it. */
   enter(path: string): Dir | undefined {
     const fd = look.open(this.fd, path || '.', O_RDONLY | O_DIRECTORY, CONFINED);
     return fd === -ENOENT ? undefined : new Dir(check(fd, 'open', path));

@@ -34,6 +34,7 @@ export function readProcess(pid: number): Process | undefined {
     group: Number(fields[2]),
     session: Number(fields[3]),
     outputs: [`${folder}/1`, `${folder}/2`].flatMap(openFileAt),
+    directory: statThrough(`/proc/${pid}/cwd`)?.inode,
   };
 }
 

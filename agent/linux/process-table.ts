@@ -5,6 +5,7 @@ import { listPids, newestPid, readProcess, TICK_MS, uptimeTicks } from './proc.j
 const YOUNG_TICKS = 1000 / TICK_MS;
 /** Trying this many pids one by one is still quicker than listing /proc. */
 const MAX_PROBES = 256;
+const NOBODY: Process[] = [];
 
 /**
  * The node's processes. Reading 2,000 of them takes as long as a flood needs to write 100 MiB, so the table is kept
@@ -12,7 +13,7 @@ const MAX_PROBES = 256;
  */
 export class ProcessTable implements Processes {
   private readonly byPid = new Map<number, Process>();
-  private readonly byOutput = new Map<number, Set<Process>>();
+  private readonly byInode = new Map<number, Set<Process>>();
   private young = new Set<number>();
   private newest = Number.NaN;
   private nowTicks = 0;
@@ -21,20 +22,21 @@ export class ProcessTable implements Processes {
     return this.byPid.values();
   }
 
-  withOutput(inode: number): Iterable<Process> {
-    return [...(this.byOutput.get(inode) ?? [])];
+  using(inode: number): Iterable<Process> {
+    const users = this.byInode.get(inode);
+    return users ? [...users] : NOBODY;
   }
 
   reread(pid: number): Process | undefined {
     const process = readProcess(pid);
-    this.forgetOutputs(pid);
+    this.forgetInodes(pid);
     if (!process) {
       this.byPid.delete(pid);
       return undefined;
     }
     this.byPid.set(pid, process);
-    for (const { inode } of process.outputs)
-      this.byOutput.set(inode, (this.byOutput.get(inode) ?? new Set<Process>()).add(process));
+    for (const inode of inodesOf(process))
+      this.byInode.set(inode, (this.byInode.get(inode) ?? new Set<Process>()).add(process));
     if (this.nowTicks - process.startTicks < YOUNG_TICKS) this.young.add(pid);
     return process;
   }
@@ -58,11 +60,15 @@ export class ProcessTable implements Processes {
     return this;
   }
 
-  private forgetOutputs(pid: number): void {
+  private forgetInodes(pid: number): void {
     const process = this.byPid.get(pid);
-    for (const { inode } of process?.outputs ?? []) {
-      const writers = this.byOutput.get(inode);
-      if (process && writers?.delete(process) && writers.size === 0) this.byOutput.delete(inode);
+    for (const inode of process ? inodesOf(process) : []) {
+      const users = this.byInode.get(inode);
+      if (process && users?.delete(process) && users.size === 0) this.byInode.delete(inode);
     }
   }
+}
+
+function inodesOf({ outputs, directory }: Process): number[] {
+  return [...outputs.map(({ inode }) => inode), ...(directory === undefined ? [] : [directory])];
 }

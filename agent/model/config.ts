@@ -10,6 +10,8 @@ export interface Root {
   logFiles?: string[];
   localDirs: string[];
   seal: 'auto' | 'always' | 'never';
+  /** For `init`, which rehearses on a plain root before marking it. No file can set this. */
+  unmarked?: boolean;
 }
 
 export interface TaskSettings {

@@ -28,13 +28,3 @@ export interface Content {
   /** The parts of `range` that are not holes, in order. */
   dataIn(range: Range): Iterable<Range>;
 }
-
-/** A directory, held open. Nothing done through it follows a link or crosses a mount point. */
-export interface Directory {
-  /** The subdirectory at a relative path, or undefined if it is missing. The caller closes it. */
-  enter(path: string): Directory | undefined;
-  stat(name: string): FileStat | undefined;
-  /** A small regular file's bytes, or undefined if it is missing. Throws if it is larger than `maxBytes`. */
-  readFile(name: string, maxBytes: number): { bytes: Buffer; stat: FileStat } | undefined;
-  close(): void;
-}

@@ -1,5 +1,5 @@
 import type { Root } from './config.js';
-import type { Directory, FileStat } from './file.js';
+import type { FileStat } from './file.js';
 import type { Process, Processes } from './process.js';
 import type { FileRole, Identity, JobFacts, Measurement, Place } from './task.js';
 
@@ -51,8 +51,10 @@ export interface Layout {
   spread?(place: Place): Place[];
   /** For a task directory that is a link: the trusted directory, and the path under it, that it may be followed to. */
   followLink?(place: Place, target: string): { base: string; path: string } | undefined;
-  /** Throws if one makes no sense. */
-  readIndexes?(place: Place, directory: Directory): LogIndex[];
-  /** Whether the scheduler still has use for this job's logs. */
+  /** Throws if it makes no sense. */
+  parseIndex?(place: Place, name: string, bytes: Buffer): Pick<LogIndex, 'home' | 'slices' | 'withSlice'>;
+  /** Whether the scheduler may still start tasks under this parent. */
   isActive?(parent: string): boolean;
+  /** Why the scheduler still needs the logs under this parent whole. */
+  holds?(parent: string): string | undefined;
 }

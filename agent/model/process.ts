@@ -18,6 +18,8 @@ export interface Process {
   session: number;
   /** Those of stdout and stderr that are regular files. */
   outputs: OpenFile[];
+  /** The inode number of its working directory. */
+  directory: number | undefined;
 }
 
 /** The processes of the node, as last read. */
@@ -25,6 +27,6 @@ export interface Processes {
   all(): Iterable<Process>;
   /** Reads one again. Undefined if it has ended. */
   reread(pid: number): Process | undefined;
-  /** Those whose stdout or stderr was this inode number, on any disk. */
-  withOutput(inode: number): Iterable<Process>;
+  /** Those whose stdout, stderr or working directory was this inode number, on any disk. */
+  using(inode: number): Iterable<Process>;
 }

@@ -58,6 +58,8 @@ export interface JobFacts {
   /** Started by `tasklogs run`, and so never started again in the same directory. */
   runsOnce?: boolean;
   requests?: JobRequest[];
+  /** Why a file of the job's settings could not be used. */
+  unreadable?: string;
 }
 
 export interface JobRequest {
@@ -74,7 +76,7 @@ export interface Identity extends JobFacts {
 }
 
 export interface Task {
-  readonly who: Identity;
+  who: Identity;
   parts: Part[];
   settings: TaskSettings;
   /** `ending`: nothing runs, but `finishedAfter` has not passed. `unknown`: the agent cannot tell, and leaves it alone. */
@@ -91,8 +93,8 @@ export interface Task {
   held: string | undefined;
   /** Why it cannot be judged, or cut. */
   problem: string | undefined;
-  /** Dropped once there is nothing left to do but remove the task, which keeps 100,000 of them small. */
-  files: TaskFile[] | undefined;
+  /** Whether there may be something to cut, to seal, or left by an interrupted pass. */
+  untidy: boolean;
 }
 
 export interface Disk {

@@ -34,14 +34,22 @@ export function isWritable(file: TaskFile): boolean {
   return (file.stat.mode & 0o222) !== 0;
 }
 
-/** Whether a finished task's logs need no look inside: small and in their final mode. */
-export function isSettled(task: Task, files: TaskFile[]): boolean {
-  const { retainHead, retainSize } = task.settings;
-  const budgetBytes = (retainHead + retainSize + MAX_MARKER_BYTES) * task.attempts;
-  return files.every(
-    (file) =>
-      file.role !== 'staged' &&
-      !(isSealable(file) && isWritable(file)) &&
-      !(file.role === 'log' && file.stat.links === 1 && file.stat.lengthBytes > budgetBytes),
+export function isSealed(files: TaskFile[]): boolean {
+  return files.some(isSealable) && !files.some((file) => isSealable(file) && isWritable(file));
+}
+
+/** Whether a log may need cutting, or its indexes correcting. Only a look inside can tell for sure. */
+export function mayNeedCut(task: Task, file: TaskFile, indexed: boolean): boolean {
+  if (file.role !== 'log' || file.stat.links !== 1) return false;
+  const budgetBytes = task.settings.retainHead + task.settings.retainSize;
+  if (isWritable(file)) return indexed || file.stat.lengthBytes > budgetBytes;
+  return file.stat.lengthBytes > (budgetBytes + MAX_MARKER_BYTES) * task.attempts;
+}
+
+export function isUntidy(task: Task, files: TaskFile[]): boolean {
+  const indexed = files.some((file) => file.role === 'index');
+  const seal = shouldSeal(task);
+  return files.some(
+    (file) => file.role === 'staged' || (seal && isSealable(file) && isWritable(file)) || mayNeedCut(task, file, indexed),
   );
 }

@@ -39,7 +39,7 @@ export function resolveSettings(config: Config, who: Identity): Resolved {
     if (applies(override, who)) apply(`overrides[${position}]`, override);
   });
 
-  const refusals: string[] = [];
+  const refusals = who.unreadable ? [`${who.unreadable}, so it is ignored`] : [];
   const nodes = { ...settings };
   for (const { setting, source, bytes } of who.requests ?? []) {
     const asked = bytes === -1 ? Infinity : bytes;
@@ -59,7 +59,7 @@ export function resolveSettings(config: Config, who: Identity): Resolved {
 /** Equal for any two tasks that resolve alike, so that they can share one result. */
 export function settingsKey(config: Config, who: Identity): string {
   const matches = config.overrides.map((override) => Number(applies(override, who))).join('');
-  return `${who.kind ?? ''}${matches}${who.requests ? JSON.stringify(who.requests) : ''}`;
+  return `${who.kind ?? ''}${matches}${who.requests ? JSON.stringify(who.requests) : ''}${who.unreadable ?? ''}`;
 }
 
 export function formatSetting(settings: TaskSettings, name: keyof TaskSettings): string {

@@ -1,0 +1,60 @@
+/** The ways in which a job asks for sizes of its own. Whether it gets them is policy's business. */
+import { isOff, parseLimit } from '../config/units.js';
+import { environment } from '../linux/proc.js';
+import type { JobSetting } from '../model/config.js';
+import type { Claim } from '../model/layout.js';
+import type { JobFacts, JobRequest, TaskKind } from '../model/task.js';
+
+const VARIABLES: Record<JobSetting, string> = {
+  fileLimit: 'TASKLOGS_FILE_LIMIT',
+  allFilesLimit: 'TASKLOGS_ALL_FILES_LIMIT',
+  retainSize: 'TASKLOGS_RETAIN_SIZE',
+};
+const SETTINGS = Object.keys(VARIABLES) as JobSetting[];
+export const MAX_NAME_LENGTH = 256;
+
+/** `valueOf` looks up the name that `nameOf` gives to each setting. */
+export function requestsFrom(nameOf: (setting: JobSetting) => string, valueOf: (name: string) => unknown): JobRequest[] {
+  return SETTINGS.flatMap((setting) => {
+    const value = valueOf(nameOf(setting));
+    return value === undefined || value === '' ? [] : [{ setting, source: nameOf(setting), bytes: bytesOf(value) }];
+  });
+}
+
+export function variableRequests(variables: Map<string, string>): JobRequest[] {
+  return requestsFrom(
+    (setting) => VARIABLES[setting],
+    (name) => variables.get(name),
+  );
+}
+
+/** From the oldest and the newest process: a wrapper script may set the variables only for its child. */
+export function environmentRequests(claims: Claim[]): JobRequest[] {
+  const byAge = claims.map(({ process }) => process).sort((a, b) => a.startTicks - b.startTicks || a.pid - b.pid);
+  const pids = new Set([...byAge.slice(0, 1), ...byAge.slice(-1)].map(({ pid }) => pid));
+  return variableRequests(new Map([...pids].flatMap((pid) => [...environment(pid)])));
+}
+
+export function jobXmlRequests(properties: Map<string, string>, kind: TaskKind | undefined): JobRequest[] {
+  if (!kind) return [];
+  return requestsFrom(
+    (setting) => `tasklogs.${kind}.${setting}`,
+    (name) => properties.get(name),
+  );
+}
+
+/** Later sources win. Keys without a value are left out, so that these facts can be laid over others. */
+export function factsWith(facts: JobFacts, ...sources: JobRequest[][]): JobFacts {
+  const requests = [...new Map(sources.flat().map((request) => [request.setting, request])).values()];
+  const entries = Object.entries<unknown>({ ...facts, requests: requests.length > 0 ? requests : undefined });
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+function bytesOf(value: unknown): number | undefined {
+  if (typeof value !== 'string' && typeof value !== 'number') return undefined;
+  try {
+    return isOff(value) ? -1 : parseLimit(value);
+  } catch {
+    return undefined;
+  }
+}
