@@ -20,7 +20,7 @@ export class Kill {
     tree: Process[],
     readonly startMs: number,
     readonly startBytes: number,
-    private readonly graceMs: number,
+    private graceMs: number,
   ) {
     this.signal(tree, 'SIGTERM');
   }
@@ -28,6 +28,10 @@ export class Kill {
   /** Everything that was ever in the tree. A member's orphans can be found only through it. */
   get members(): Process[] {
     return [...this.seen.values()];
+  }
+
+  hurry(): void {
+    this.graceMs = 0;
   }
 
   /** `tree` is what is left of it now. */

@@ -1,6 +1,6 @@
 /** Output for people and for programs. Every cell passes through `printable`, so users' text stays text. */
 import { styleText } from 'node:util';
-import { printable } from '../policy/wording.js';
+import { printable, printableJson } from '../policy/wording.js';
 
 export type Colour = 'red' | 'yellow' | 'green' | 'dim' | 'bold';
 export type Cell = string | { text: string; colour?: Colour };
@@ -24,8 +24,7 @@ export function print(line = '', colour?: Colour): void {
 
 /** A limit that is off comes out as null. */
 export function printJson(value: object): void {
-  const escaped = (character: string): string => `\\u00${character.charCodeAt(0).toString(16)}`;
-  process.stdout.write(`${JSON.stringify(value).replace(/[\x7f-\x9f]/g, escaped)}\n`);
+  process.stdout.write(`${printableJson(JSON.stringify(value))}\n`);
 }
 
 /** A heading that starts with `>` is a column aligned to the right. With all headings empty, none is printed. */
@@ -54,11 +53,6 @@ export function bar(used: number, limit: number): Cell {
   const filled = Math.min(BAR_WIDTH, Math.round(share * BAR_WIDTH));
   const text = `${'█'.repeat(filled)}${'░'.repeat(BAR_WIDTH - filled)} ${String(Math.round(share * 100)).padStart(3)}%`;
   return { text, colour: share > 1 ? 'red' : share >= 0.8 ? 'yellow' : 'green' };
-}
-
-/** To the second, in UTC. */
-export function formatTime(ms: number): string {
-  return `${new Date(ms).toISOString().slice(0, 19).replace('T', ' ')}Z`;
 }
 
 /** One line on a terminal's stderr that follows long work. It shows nothing elsewhere, or for work that ends at once. */

@@ -1,6 +1,5 @@
 /** Any launcher's directories, told apart by a pattern such as `{user}/{job}/{task}`. */
-import { getNodeValue } from 'jsonc-parser';
-import { parseText } from '../config/syntax.js';
+import { getNodeValue, type ParseError, parseTree } from 'jsonc-parser';
 import { using } from '../linux/file.js';
 import { codeOf } from '../linux/sys.js';
 import type { Root } from '../model/config.js';
@@ -73,7 +72,8 @@ function readTaskJson(measured: Measurement): JobFacts {
   try {
     const bytes = readTaskFile(measured, TASK_FILE, MAX_TASK_FILE_BYTES);
     if (!bytes) return {};
-    const { tree, problems } = parseText(new TextDecoder().decode(bytes));
+    const problems: ParseError[] = [];
+    const tree = parseTree(new TextDecoder().decode(bytes), problems, { allowTrailingComma: true });
     if (tree?.type !== 'object' || problems.length > 0) throw new Error('not an object');
     const values = getNodeValue(tree) as Record<string, unknown>;
     return {

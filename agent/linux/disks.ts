@@ -1,5 +1,8 @@
 import fs from 'node:fs';
 import type { Disk } from '../model/task.js';
+import { File, using } from './file.js';
+import { statOf } from './stat.js';
+import { AT_FDCWD, look, sys } from './sys.js';
 
 /** By `statfs` type. FUSE is here because most of what it serves on a worker node is remote. */
 const NETWORK_FILESYSTEMS = new Map([
@@ -39,5 +42,17 @@ export function isReadOnly(path: string): boolean {
     return false;
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === 'EROFS';
+  }
+}
+
+/** Tries both on a file that has no name, and so leaves nothing behind. */
+export function hasLeasesAndHoles(directory: string): boolean {
+  const O_TMPFILE = 0o20000000 | fs.constants.O_DIRECTORY;
+  const fd = look.open(AT_FDCWD, directory, O_TMPFILE | fs.constants.O_RDWR, 0, 0o600);
+  try {
+    // The lease is refused because of our own descriptor, which is the right answer.
+    return fd >= 0 && using(new File(fd, statOf(fd)), (file) => !file.takeLease() && sys.punch(fd, 0, 4096) === 0) === true;
+  } catch {
+    return false;
   }
 }

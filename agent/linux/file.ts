@@ -80,6 +80,10 @@ export class File implements Content {
     }
   }
 
+  length(): number {
+    return statOf(this.fd).lengthBytes;
+  }
+
   mtimeNs(): bigint {
     return fs.fstatSync(this.fd, { bigint: true }).mtimeNs;
   }

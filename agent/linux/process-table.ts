@@ -12,6 +12,8 @@ const NOBODY: Process[] = [];
  * between looks. It only says where to look: whoever acts on an entry rereads it first.
  */
 export class ProcessTable implements Processes {
+  /** Those that the last refresh read. */
+  recent: Process[] = [];
   private readonly byPid = new Map<number, Process>();
   private readonly byInode = new Map<number, Set<Process>>();
   private young = new Set<number>();
@@ -56,7 +58,7 @@ export class ProcessTable implements Processes {
       for (const pid of this.byPid.keys()) if (!listed.has(pid)) pids.add(pid);
       for (const pid of listed) if (extent === 'all' || isNew(pid) || !this.byPid.has(pid)) pids.add(pid);
     }
-    for (const pid of pids) this.reread(pid);
+    this.recent = [...pids].flatMap((pid) => this.reread(pid) ?? []);
     return this;
   }
 

@@ -29,6 +29,8 @@ export interface Report {
   /** How many processes a kill ended. */
   processes?: number;
   finishedAt?: string;
+  /** Of a reused JVM that is removed: its later attempts. */
+  attempts?: string[];
   dryRun?: true;
 }
 

@@ -6,12 +6,12 @@ import { type Shortfall, weightOf } from './space.js';
  * Those of `candidates` that would ease a shortfall, in the order to evict them. The caller stops once it has enough.
  * `all` is every task: under "fair" a user's running logs count toward what that user holds.
  */
-export function evictionOrder(
-  candidates: Task[],
+export function evictionOrder<Candidate extends Task>(
+  candidates: Candidate[],
   all: Task[],
   shortfall: Shortfall,
   evict: NodeSettings['evict'],
-): Iterable<Task> {
+): Iterable<Candidate> {
   const weight = (task: Task): number => weightOf(task, shortfall);
   const oldestFirst = candidates.filter((task) => weight(task) > 0).sort(byAge);
   if (evict === 'oldest') return oldestFirst;
@@ -23,8 +23,8 @@ function byAge(a: Task, b: Task): number {
   return a.finishedAtMs - b.finishedAtMs || (a.who.id < b.who.id ? -1 : 1);
 }
 
-function* fromHeaviestUser(oldestFirst: Task[], all: Task[], weight: (task: Task) => number): Generator<Task> {
-  const users = new Map<string, { holds: number; newestFirst: Task[] }>();
+function* fromHeaviestUser<Candidate extends Task>(oldestFirst: Candidate[], all: Task[], weight: (task: Task) => number): Generator<Candidate> {
+  const users = new Map<string, { holds: number; newestFirst: Candidate[] }>();
   for (const task of oldestFirst.toReversed()) {
     const user = users.get(task.who.user) ?? { holds: 0, newestFirst: [] };
     users.set(task.who.user, user);

@@ -47,6 +47,11 @@ export function standingOf(measured: Measurement, settings: TaskSettings, attemp
   return { ...nearer, level: nearer.sizeBytes >= nearer.limitBytes * settings.warnAt ? 'warn' : 'under' };
 }
 
+/** How long the fastest flood needs for so many bytes. One core writes 1 to 2 GB a second to the page cache. */
+export function timeToWriteMs(bytes: number): number {
+  return bytes / 4e6;
+}
+
 /** The bytes that a task can write before either limit is at `fraction`. */
 export function headroomBytes(
   measured: Measurement,

@@ -74,7 +74,7 @@ export function shortfalls({ tasks, disks }: Snapshot, node: NodeSettings): Shor
   return found;
 }
 
-export function describeShortfall({ setting, disk, actual, limit }: Shortfall): string {
+export function describeShortfall({ setting, disk, actual, limit }: Omit<Shortfall, 'toFree' | 'outOfReach'>): string {
   if (!disk) return `logs take ${formatBytes(actual)}, over the ${setting} of ${formatBytes(limit)}`;
   const format = setting === 'minFreeInodes' ? (inodes: number): string => count(inodes, 'inode') : formatBytes;
   return `the disk of ${disk.path} has ${format(actual)} free, under the ${setting} of ${format(limit)}`;

@@ -28,6 +28,11 @@ export function formatDuration(ms: number): string {
   return text;
 }
 
+/** To the second, in UTC. */
+export function formatTime(ms: number): string {
+  return `${new Date(ms).toISOString().slice(0, 19).replace('T', ' ')}Z`;
+}
+
 export function formatShare(fraction: number): string {
   return fraction === Infinity ? 'off' : `${Number((fraction * 100).toFixed(1))}%`;
 }
@@ -43,6 +48,12 @@ export function printable(text: string): string {
     const hex = code.toString(16).toUpperCase().padStart(2, '0');
     return code < 0x100 || (code >= 0xdc80 && code <= 0xdcff) ? `\\x${hex.slice(-2)}` : `\\u${hex}`;
   });
+}
+
+/** JSON may hold characters raw that a terminal obeys, or that UTF-8 cannot carry. */
+export function printableJson(json: string): string {
+  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return json.replace(/[\x7f-\x9f\p{Cs}\u2028-\u202e]/gu, escaped);
 }
 
 export function messageOf(error: unknown): string {

@@ -1,0 +1,65 @@
+/** The daemon's stdout: JSON Lines, or on a terminal the same lines as text. */
+import { isatty } from 'node:tty';
+import { createLogger } from '../events/log.js';
+import { PatientOutput } from '../events/patient-output.js';
+import type { Amount, Config, TaskSettings } from '../model/config.js';
+import type { AgentEvent } from '../model/event.js';
+import { DEFAULT_SETTINGS, formatSetting, SETTING_NAMES } from '../policy/settings.js';
+import { formatBytes, formatDuration, formatShare, printable } from '../policy/wording.js';
+
+export class DaemonLog {
+  readonly output = new PatientOutput(1);
+  private readonly logger = createLogger(isatty(1) ? { write: (line) => this.output.write(asText(line)) } : this.output);
+  private droppedWhenSaid = 0;
+
+  event(event: AgentEvent): void {
+    const isRoutine = event.type.startsWith('logs.') || event.type === 'node.recovered';
+    this.logger[event.type === 'agent.error' ? 'error' : isRoutine ? 'info' : 'warn'](event);
+  }
+
+  say(level: 'info' | 'warn', message: string, fields: object = {}): void {
+    this.logger[level]({ time: new Date().toISOString(), ...fields }, message);
+  }
+
+  sayDropped(): void {
+    if (this.output.dropped === this.droppedWhenSaid) return;
+    this.say('warn', 'lines of this log were dropped', { droppedLines: this.output.dropped });
+    this.droppedWhenSaid = this.output.dropped;
+  }
+
+  sayLimits({ file, roots, task, map, reduce, overrides, node, history }: Config, dryRun: boolean): void {
+    const describe = (values: Partial<TaskSettings>): object | undefined => {
+      const names = SETTING_NAMES.filter((name) => values[name] !== undefined);
+      return names.length > 0 ? Object.fromEntries(names.map((name) => [name, formatSetting({ ...DEFAULT_SETTINGS, ...values }, name)])) : undefined;
+    };
+    const amount = (value: Amount, format: (number: number) => string): string =>
+      typeof value === 'number' ? (value === 0 ? 'off' : format(value)) : formatShare(value.share);
+    this.say('info', 'limits in force', {
+      config: file,
+      dryRun: dryRun || undefined,
+      roots: roots.map(({ path, layout }) => `${path} (${layout})`),
+      limits: describe({ ...DEFAULT_SETTINGS, ...task }),
+      map: describe(map),
+      reduce: describe(reduce),
+      overrides: overrides.length || undefined,
+      nodeLimits: {
+        retainFor: formatDuration(node.retainFor),
+        guaranteeFor: formatDuration(node.guaranteeFor),
+        evict: node.evict,
+        cumulativeLimit: amount(node.cumulativeLimit, formatBytes),
+        minFreeSpace: node.minFreeSpace === undefined ? `5%${roots.some(({ layout }) => layout === 'yarn') ? ', 12% with YARN' : ''}` : amount(node.minFreeSpace, formatBytes),
+        minFreeInodes: amount(node.minFreeInodes, String),
+      },
+      history: history?.done,
+    });
+  }
+}
+
+function asText(line: string): string {
+  const { time, msg, type, task, path, reason, dryRun, ...fields } = JSON.parse(line) as Partial<AgentEvent> & { msg?: string };
+  const text = (value: unknown): string =>
+    typeof value !== 'object' || Array.isArray(value) ? String(value) : Object.entries(value ?? {}).map((pair) => pair.join(' ')).join(', ');
+  const details = Object.entries(msg === undefined ? {} : fields).filter(([name]) => name !== 'level');
+  const head = [time?.slice(11, 19), msg ?? type, dryRun && '(dry run)', task ?? path, reason].filter(Boolean).join('  ');
+  return [head, ...details.map(([name, value]) => `  ${name.padEnd(11)} ${text(value)}`)].map((one) => `${printable(one)}\n`).join('');
+}

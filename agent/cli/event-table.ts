@@ -1,0 +1,21 @@
+import type { AgentEvent } from '../model/event.js';
+import { formatBytes } from '../policy/wording.js';
+import type { Cell, Colour } from './output.js';
+
+const COLOURS: Partial<Record<AgentEvent['type'], Colour>> = {
+  'task.killed': 'red',
+  'task.unkillable': 'red',
+  'agent.error': 'red',
+  'node.pressure': 'red',
+  'task.warned': 'yellow',
+  'task.trimmed': 'yellow',
+  'logs.evicted': 'yellow',
+  'node.recovered': 'green',
+};
+
+export const EVENT_HEADINGS = ['EVENT', 'TASK', '>FREED', 'WHY'];
+
+export function eventCells({ type, task, path, freedBytes, reason, dryRun }: AgentEvent): Cell[] {
+  const subject = task ?? (path === undefined || reason.includes(path) ? '' : path);
+  return [{ text: dryRun ? `${type} (dry run)` : type, colour: COLOURS[type] }, subject, freedBytes === undefined ? '' : formatBytes(freedBytes), reason];
+}

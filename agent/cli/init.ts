@@ -1,0 +1,70 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { realPath } from '../config/conflicts.js';
+import { CONFIG_NAME, loadConfig, parseConfig } from '../config/load.js';
+import { UsageError } from '../config/usage-error.js';
+import { createRoot, markRoot } from '../layouts/places.js';
+import type { Config } from '../model/config.js';
+import type { AgentEvent } from '../model/event.js';
+import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
+import { count, formatBytes } from '../policy/wording.js';
+import { EVENT_HEADINGS, eventCells } from './event-table.js';
+import { type Sources, draftConfig } from './init-draft.js';
+import { print, printTable } from './output.js';
+
+const SHOWN = 20;
+
+export async function init(given: string | undefined, options: Sources & { config?: string; yes?: boolean }): Promise<void> {
+  const file = path.resolve(options.config ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME);
+  const directory = given === undefined ? undefined : path.resolve(given);
+  if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory()) throw new UsageError(`${directory} is not a directory`);
+  const existing = directory === undefined ? undefined : configWithRoot(directory, options.config);
+  if (!existing && fs.existsSync(file)) {
+    const advice = directory === undefined ? 'pass --config with another name' : `add ${directory} to its "roots" and run this again, or pass --config with another name`;
+    throw new UsageError(`${file} exists, and is never overwritten; ${advice}`);
+  }
+  const text = existing ? undefined : draftConfig(directory, file, options);
+  const config = existing ?? parseConfig(text ?? '', file);
+  const roots = existing ? config.roots.filter((root) => realPath(root.path) === realPath(directory ?? '')) : config.roots;
+
+  const losses = await rehearse({ ...config, roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })) });
+  const isOnTrust = directory !== undefined || roots.some(({ layout }) => layout === 'plain');
+  if (losses > 0 && isOnTrust && !options.yes) throw new UsageError('nothing was written. If all that may go, run this again with --yes');
+  for (const root of roots.filter(({ layout }) => layout === 'plain')) {
+    createRoot(root.path);
+    markRoot(root.path);
+    print(`Marked ${root.path} as a root.`);
+  }
+  if (text === undefined) return;
+  fs.mkdirSync(path.dirname(file), { recursive: true });
+  fs.writeFileSync(file, text, { flag: 'wx' });
+  print(`Wrote ${file}. Next: "tasklogs doctor", then "tasklogs sweep --dry-run".`);
+}
+
+/** The configuration in force, if this directory is one of its roots and only needs marking. */
+function configWithRoot(directory: string, file: string | undefined): Config | undefined {
+  try {
+    const config = loadConfig(file);
+    return config.roots.some((root) => realPath(root.path) === realPath(directory)) ? config : undefined;
+  } catch (error) {
+    if (fs.existsSync(file ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME)) throw error;
+    return undefined;
+  }
+}
+
+/** Shows what a first pass would remove, cut or kill, and returns how many things that is. */
+async function rehearse(config: Config): Promise<number> {
+  const losses: AgentEvent[] = [];
+  const onEvent = (event: AgentEvent): unknown => /^logs\.|killed|trimmed/.test(event.type) && losses.push(event);
+  const monitor = new TaskLogsMonitor(config, { dryRun: true, onEvent });
+  const pass = await monitor.runPass();
+  await monitor.close();
+  const [problem] = pass.around.roots.problems.values();
+  if (problem) throw problem;
+  if (losses.length > 0) {
+    printTable(EVENT_HEADINGS, losses.slice(0, SHOWN).map(eventCells));
+    const bytes = losses.reduce((sum, { freedBytes = 0 }) => sum + freedBytes, 0);
+    print(`A first pass would take ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`);
+  } else print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
+  return losses.length;
+}

@@ -1,0 +1,132 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { loadConfig } from '../config/load.js';
+import { isOff, parseLimit } from '../config/units.js';
+import { UsageError } from '../config/usage-error.js';
+import { NOTICE } from '../layouts/file-names.js';
+import { closeRoot, createRoot, openRoot } from '../layouts/places.js';
+import { isHidden, PID_FILE, plainLayout, TASK_FILE } from '../layouts/plain.js';
+import { endOwnTree } from '../linux/own-tree.js';
+import { codeOf } from '../linux/sys.js';
+import { userName } from '../linux/users.js';
+import type { Root } from '../model/config.js';
+import { messageOf, printable } from '../policy/wording.js';
+import { parseOption } from './options.js';
+
+interface Options {
+  config?: string;
+  task?: string;
+  job?: string;
+  fileLimit?: string;
+  retainSize?: string;
+}
+
+const POLL_MS = 50;
+/** The agent writes its notice just after it signals, and the task may die first. */
+const LAST_NOTICE_MS = 500;
+
+export async function run([program = '', ...args]: string[], options: Options): Promise<void> {
+  const config = loadConfig(options.config);
+  const root = config.roots.find(({ layout }) => layout === 'plain');
+  if (!root) throw new UsageError(`${config.file}: roots: "run" needs a root whose layout is "plain"`);
+  const size = (text: string): number | string => (isOff(text) ? 'off' : parseLimit(text));
+  const fileLimit = parseOption('--file-limit', options.fileLimit, size);
+  const retainSize = parseOption('--retain-size', options.retainSize, size);
+  const stamp = new Date().toISOString().replace(/[-:]|\..*/g, '');
+  const task = options.task ?? `${path.basename(program).replace(/^\.|[^\w.-]/g, '').slice(0, 40) || 'task'}-${stamp}-${process.pid}`;
+  const directory = createTask(root, task, options.job);
+
+  const write = (name: string, text: string): void => fs.writeFileSync(`${directory}/${name}`, text, { flag: 'wx' });
+  write(TASK_FILE, `${JSON.stringify({ job: options.job, runsOnce: true, fileLimit, retainSize })}\n`);
+  const logs = ['stdout', 'stderr'].map((name) => fs.openSync(`${directory}/${name}`, 'ax'));
+  say(`task ${task} logs to ${directory}`);
+  const child = spawn(program, args, { detached: true, stdio: ['inherit', ...logs] });
+  // While we held the logs, the task could not be found finished.
+  for (const fd of logs) fs.closeSync(fd);
+  const exit = once(child, 'exit') as Promise<[number | null, NodeJS.Signals | null]>;
+  const cancellation = passOnSignals(child, config.timing.killGrace);
+  const notices = new Notices(`${directory}/${NOTICE}`);
+  const timer = setInterval(() => notices.show(), POLL_MS);
+  try {
+    if (child.pid !== undefined) tryTo(() => write(PID_FILE, `${child.pid ?? ''}\n`));
+    const [code, signal] = await exit;
+    process.exitCode = code ?? 128 + os.constants.signals[signal ?? 'SIGKILL'];
+    const mayBeKilled = !cancellation.ending && (process.exitCode === 128 + 15 || process.exitCode === 128 + 9);
+    for (let waited = 0; mayBeKilled && waited < LAST_NOTICE_MS && !notices.show().includes('] killed: '); waited += 10) await sleep(10);
+    await cancellation.ending?.();
+  } catch (error) {
+    say(`cannot run ${program}: ${codeOf(error) === 'ENOENT' ? 'it was not found' : messageOf(error)}`);
+    process.exitCode = codeOf(error) === 'ENOENT' ? 127 : 126;
+  } finally {
+    clearInterval(timer);
+    notices.show();
+  }
+}
+
+function createTask(root: Root, task: string, job: string | undefined): string {
+  for (const [flag, name] of [['--task', task], ['--job', job ?? 'job']] as const) {
+    if (!name || name.includes('/') || isHidden(name)) throw new UsageError(`${flag}: write a name with no slash, that does not start with a dot`);
+  }
+  const fields: Record<string, string> = { '{task}': task, '{job}': job ?? task, '{user}': userName(process.geteuid?.() ?? 0), '*': 'run' };
+  const directory = path.join(root.path, (root.pattern ?? '{task}').replace(/\{\w+\}|\*/g, (field) => fields[field] ?? ''));
+  createRoot(root.path);
+  const layout = plainLayout(root);
+  openRoot(layout);
+  closeRoot(layout);
+  if (fs.mkdirSync(directory, { recursive: true }) !== undefined) return directory;
+  throw new UsageError(`--task: ${directory} exists already; choose another name`);
+}
+
+/** The task has a session of its own, so Ctrl-C reaches it only through us. */
+function passOnSignals(child: ChildProcess, graceMs: number): { ending?: () => Promise<void> } {
+  const cancellation: { ending?: () => Promise<void> } = {};
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+    process.on(signal, () => {
+      const sent = endOwnTree(child, cancellation.ending ? 'SIGKILL' : 'SIGTERM');
+      const forced = setTimeout(() => void endOwnTree(child, 'SIGKILL'), graceMs);
+      // The command may end and leave children that ignore SIGTERM. They get the rest of the grace too.
+      cancellation.ending ??= async () => {
+        await sent;
+        const deadlineMs = performance.now() + graceMs;
+        while (performance.now() < deadlineMs && tryTo(() => process.kill(-(child.pid ?? Number.NaN), 0))) await sleep(10);
+        await endOwnTree(child, 'SIGKILL');
+      };
+      forced.unref();
+    });
+  }
+  return cancellation;
+}
+
+class Notices {
+  private shown = '';
+
+  constructor(private readonly file: string) {}
+
+  /** Shows the lines that are new, and returns all. */
+  show(): string {
+    tryTo(() => {
+      const text = fs.statSync(this.file).isFile() ? fs.readFileSync(this.file, 'utf8').replace(/[^\n]*$/, '') : '';
+      for (const line of text.slice(this.shown.length).split('\n').slice(0, -1)) process.stderr.write(`${printable(line)}\n`);
+      this.shown = text;
+    });
+    return this.shown;
+  }
+}
+
+function say(text: string): void {
+  process.stderr.write(`tasklogs: ${printable(text)}\n`);
+}
+
+/** For what the task can do without. */
+function tryTo(action: () => unknown): boolean {
+  try {
+    action();
+    return true;
+  } catch {
+    return false;
+  }
+}

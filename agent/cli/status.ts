@@ -1,0 +1,91 @@
+import { setTimeout } from 'node:timers/promises';
+import { loadConfig } from '../config/load.js';
+import type { TrackedTask } from '../monitor/tracked-task.js';
+import { weightOf } from '../policy/space.js';
+import { count, formatBytes, formatTime } from '../policy/wording.js';
+import { type ProcessUsage, processUsage } from '../reports/process-usage.js';
+import { mountOf, type NodeReport, reportNode } from '../reports/status.js';
+import { type Survey, survey } from '../reports/survey.js';
+import { describeState, reportTask, type TaskReport } from '../reports/task-report.js';
+import { bar, type Cell, type CommonOptions, Progress, print, printJson, printTable } from './output.js';
+
+const [TASKS_SHOWN, USERS_SHOWN] = [30, 10];
+const CPU_SAMPLE_MS = 200;
+
+export async function status(options: CommonOptions & { user?: string; all?: boolean }): Promise<void> {
+  const progress = new Progress();
+  const surveyed = await survey(loadConfig(options.config), undefined, progress.update.bind(progress));
+  progress.clear();
+  const { disks, users, ...node } = reportNode(surveyed);
+  const mounts = await Promise.all(disks.map(({ path }) => mountOf(path)));
+  const tasks = surveyed.tasks
+    .filter((task) => options.user === undefined || task.who.user === options.user)
+    .sort((a, b) => Number(b.state === 'running') - Number(a.state === 'running') || weightOf(b) - weightOf(a));
+  const shown = options.all || options.json ? tasks : tasks.slice(0, TASKS_SHOWN);
+  const usage = await sampleUsage(surveyed, shown);
+  const reportOf = (task: TrackedTask): TaskReport => ({ ...reportTask(task, surveyed.config), ...usage.get(task) });
+  if (node.problems.length > 0) process.exitCode = 1;
+
+  if (options.json) {
+    printJson({ type: 'node', ...node });
+    disks.forEach((disk, position) => printJson({ type: 'disk', mount: mounts[position]?.diskPath, ...disk }));
+    for (const user of users) printJson({ type: 'user', ...user });
+    for (const task of shown) printJson({ type: 'task', ...reportOf(task) });
+    return;
+  }
+  printNode(node);
+  printTable(
+    ['DISK', 'ROOT', '>LOGS', '>FREE', '>FLOOR', '>SIZE', 'FULL'],
+    disks.map((disk, position) => {
+      const { diskPath = '', free = disk.freeBytes, size = disk.totalBytes } = mounts[position] ?? {};
+      const sizes = [disk.usageBytes, free, disk.floorBytes, size].map(formatBytes);
+      return [diskPath, disk.path, ...sizes, bar(disk.totalBytes - disk.freeBytes, disk.totalBytes)];
+    }),
+  );
+  if (shown.length === 0) return;
+  print();
+  printTable(
+    ['USER', '>TASKS', '>LOGS', 'OF ALL LOGS'],
+    users.slice(0, options.all ? undefined : USERS_SHOWN).map((user) => [user.user, String(user.tasks), formatBytes(user.usageBytes), plain(bar(user.usageBytes, node.usageBytes))]),
+  );
+  print();
+  printTable(['TASK', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'], shown.map(reportOf).map(taskCells));
+  if (shown.length < tasks.length) print(`… and ${count(tasks.length - shown.length, 'smaller task')}; --all lists them`, 'dim');
+}
+
+/** Twice, because CPU use is the difference between two samples. */
+export async function sampleUsage(surveyed: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
+  const first = await processUsage(surveyed, tasks);
+  if (first.size === 0) return first;
+  await setTimeout(CPU_SAMPLE_MS);
+  return processUsage(surveyed, tasks);
+}
+
+function printNode(node: Omit<NodeReport, 'disks' | 'users'>): void {
+  const limit = node.limitBytes === Infinity ? ', with cumulativeLimit off' : ` of ${formatBytes(node.limitBytes)}`;
+  const line = `${count(node.tasks, 'task')}, ${node.running} running. Logs take ${formatBytes(node.usageBytes)}${limit}`;
+  printTable(['', ''], [[line, bar(node.usageBytes, node.limitBytes)]]);
+  if (node.pausedUntil) print(`The agent is paused until ${formatTime(Date.parse(node.pausedUntil))}.`, 'yellow');
+  for (const problem of node.problems) print(problem, 'red');
+  print();
+}
+
+function taskCells(report: TaskReport): Cell[] {
+  const { task, user, state, usageBytes, sizeBytes, limitBytes, cpuPercent, memoryBytes, expiresAt } = report;
+  return [
+    report.attempts > 1 ? `${task} +${report.attempts - 1}` : task,
+    user,
+    { text: describeState(report), colour: state === 'running' ? 'green' : state === 'unknown' ? 'red' : undefined },
+    formatBytes(usageBytes),
+    formatBytes(limitBytes),
+    bar(sizeBytes, limitBytes),
+    cpuPercent === undefined ? '' : `${cpuPercent}%`,
+    memoryBytes === undefined ? '' : formatBytes(memoryBytes),
+    expiresAt ? formatTime(Date.parse(expiresAt)) : state === 'finished' ? 'never' : '',
+  ];
+}
+
+/** A large share is not a fault. */
+function plain(cell: Cell): Cell {
+  return typeof cell === 'string' ? cell : cell.text;
+}

@@ -1,0 +1,99 @@
+/** A node's Hadoop configuration, read as Hadoop reads it. */
+import fs from 'node:fs';
+import path from 'node:path';
+import { UsageError } from '../config/usage-error.js';
+import { messageOf } from '../policy/wording.js';
+import { mergeProperties, type Property, parseProperties } from './hadoop-xml.js';
+
+const FILES = ['core-site.xml', 'mapred-site.xml', 'yarn-site.xml'];
+const MAX_FILE_BYTES = 16 * 2 ** 20;
+const [MAX_SUBSTITUTIONS, MAX_INCLUDE_DEPTH] = [20, 8];
+const DEFAULTS = new Map([
+  ['hadoop.tmp.dir', '/tmp/hadoop-${user.name}'],
+  ['mapreduce.cluster.local.dir', '${hadoop.tmp.dir}/mapred/local'],
+  ['yarn.nodemanager.local-dirs', '${hadoop.tmp.dir}/nm-local-dir'],
+  ['yarn.nodemanager.log-dirs', '${yarn.log.dir}/userlogs'],
+]);
+const NEW_NAMES = new Map([
+  ['mapred.local.dir', 'mapreduce.cluster.local.dir'],
+  ['mapred.userlog.limit.kb', 'mapreduce.task.userlog.limit.kb'],
+  ['mapred.userlog.retain.hours', 'mapreduce.job.userlog.retain.hours'],
+  ['mapred.task.userlog.retain.hours', 'mapreduce.job.userlog.retain.hours'],
+]);
+
+export class HadoopConf {
+  readonly usesYarn: boolean;
+  private readonly values: Map<string, string>;
+
+  /** `defined` stands for the system properties of Hadoop's own JVM, which win over the files. */
+  constructor(
+    directory: string,
+    private readonly defined = new Map<string, string>(),
+  ) {
+    const files = FILES.map((name) => path.resolve(directory, name)).filter((file) => fs.existsSync(file));
+    if (files.length === 0) throw new UsageError(`${directory} has none of ${FILES.join(', ')}`);
+    const properties = files.flatMap((file) => readFile(file, 0));
+    this.values = mergeProperties(properties.map((one) => ({ ...one, name: NEW_NAMES.get(one.name) ?? one.name })));
+    this.usesYarn = files.some((file) => file.endsWith('yarn-site.xml')) || this.values.get('mapreduce.framework.name') === 'yarn';
+  }
+
+  get(key: string): string | undefined {
+    const value = this.lookUp(key);
+    return value === undefined ? undefined : this.expand(value, key).trim();
+  }
+
+  /** Decimal, or hexadecimal after `0x`. */
+  number(key: string): number | undefined {
+    const text = this.get(key);
+    const [, sign, digits] = /^(-?)(\d+(?:\.\d+)?|0x[\da-f]+)$/i.exec(text ?? '') ?? [];
+    if (text !== undefined && !digits) throw new UsageError(`${key} is "${text}", which is not a number; correct it, or pass -D ${key}=NUMBER`);
+    return digits === undefined ? undefined : Number(digits) * (sign ? -1 : 1);
+  }
+
+  directories(key: string, list = this.get(key) ?? ''): string[] {
+    const paths = list.split(',').map((entry) => entry.trim().replace(/^file:(\/\/)?/, '')).filter(Boolean);
+    const wrong = paths.length === 0 ? '' : paths.find((entry) => !path.isAbsolute(entry));
+    if (wrong !== undefined) throw new UsageError(`${key} has "${wrong}", which is not an absolute local path; pass -D ${key}=DIR`);
+    return [...new Set(paths.map((entry) => path.resolve(entry)))];
+  }
+
+  /** Hadoop leaves an unbound variable in the text. As a path, that would be the wrong directory. */
+  expand(text: string, key: string): string {
+    let value = text;
+    for (let done = 0; done <= MAX_SUBSTITUTIONS; done++) {
+      const [variable, name = ''] = /\$\{([^ $}]+)\}/.exec(value) ?? [];
+      if (variable === undefined) return value;
+      const found = this.lookUp(name) ?? fromEnvironment(name);
+      if (found === undefined) throw new UsageError(`${key} needs ${variable}, which only Hadoop's own JVM knows; pass -D ${name}=VALUE`);
+      value = value.replace(variable, () => found);
+    }
+    throw new UsageError(`${key} has more than ${MAX_SUBSTITUTIONS} variables, or refers to itself; pass -D ${key}=VALUE`);
+  }
+
+  private lookUp(name: string): string | undefined {
+    const key = NEW_NAMES.get(name) ?? name;
+    const given = [...this.defined].findLast(([other]) => (NEW_NAMES.get(other) ?? other) === key);
+    return given?.[1] ?? this.values.get(key) ?? DEFAULTS.get(key);
+  }
+}
+
+function fromEnvironment(variable: string): string | undefined {
+  const [, name, colon, fallback] = /^env\.(\w+)(?:(:?)-(.*))?$/.exec(variable) ?? [];
+  const value = name === undefined ? undefined : process.env[name];
+  return colon && value === '' ? fallback : (value ?? fallback);
+}
+
+function readFile(file: string, depth: number): Property[] {
+  const include = (href: string): Property[] | undefined => {
+    const target = path.resolve(path.dirname(file), href.replace(/^file:(\/\/)?/, ''));
+    return fs.existsSync(target) ? readFile(target, depth + 1) : undefined;
+  };
+  try {
+    if (depth > MAX_INCLUDE_DEPTH) throw new Error('its includes go round in a circle');
+    const stat = fs.statSync(file);
+    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) throw new Error('it must be a regular file of at most 16 MiB');
+    return parseProperties(fs.readFileSync(file), include);
+  } catch (error) {
+    throw error instanceof UsageError ? error : new UsageError(`${file}: ${messageOf(error).split('\n')[0] ?? ''}`);
+  }
+}

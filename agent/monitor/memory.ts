@@ -1,0 +1,125 @@
+/** Carries finish times, jobs' own settings and clock jumps from one run of the agent to the next. */
+import fs from 'node:fs';
+import { parseState, readState, writeState } from '../events/state-files.js';
+import { bootId } from '../linux/clock.js';
+import type { Clock } from '../model/task.js';
+import { afterDrift, JUMP_TOLERANCE_MS, type Jump } from '../policy/clock-jumps.js';
+import { type LastPass, readLastPass, type TaskRecord, taskRecord, writeLastPass } from './last-pass.js';
+import type { Knowledge, TrackedTask } from './tracked-task.js';
+
+const FILE = 'tasks.jsonl';
+const SPARE_LINES = 10_000;
+
+export type Outcome = Pick<LastPass, 'dryRun' | 'conditions' | 'pressure' | 'failingRoots' | 'failures'>;
+
+export class Memory {
+  last: Outcome | undefined;
+  jumps: Jump[];
+  private clockOffsetMs: number;
+  /** Records that no task has asked for yet. */
+  private readonly unclaimed = new Map<string, TaskRecord>();
+  private readonly fleeting = new Set<string>();
+  private unwritten = new Set<TrackedTask>();
+  private lines = 0;
+  private compactAt = SPARE_LINES;
+
+  constructor(
+    private readonly stateDir: string,
+    private readonly clock: Clock,
+    /** A report or a rehearsal only reads. */
+    private readonly writes: boolean,
+  ) {
+    const last = readLastPass(stateDir);
+    this.last = last;
+    this.jumps = last?.jumps ?? [];
+    this.clockOffsetMs = last?.bootId === bootId() ? last.clockOffsetMs : clock.wallMs() - clock.monotonicMs();
+    for (const [line] of readState(stateDir, FILE).matchAll(/.+/g)) {
+      const record = taskRecord.safeParse(parseState(line)).data;
+      if (record) this.unclaimed.set(record.path, record);
+      this.lines++;
+    }
+    for (const record of last?.running ?? []) this.offer(record);
+  }
+
+  /** True if the wall clock has been stepped since the last call, so that every finish time is in doubt. */
+  noticeClockStep(): boolean {
+    const nowMs = this.clock.wallMs();
+    const offsetMs = nowMs - this.clock.monotonicMs();
+    const driftMs = offsetMs - this.clockOffsetMs;
+    this.clockOffsetMs = offsetMs;
+    if (Math.abs(driftMs) <= JUMP_TOLERANCE_MS) return false;
+    this.jumps = afterDrift(this.jumps, driftMs, nowMs);
+    return true;
+  }
+
+  /** For a record that is in no lasting file yet. */
+  offer(record: TaskRecord): void {
+    this.fleeting.add(record.path);
+    const known = this.unclaimed.get(record.path);
+    this.unclaimed.set(record.path, known?.birthMs === record.birthMs ? { ...known, ...record } : record);
+  }
+
+  /** What is on record for this very directory, once. */
+  claim(task: TrackedTask): Knowledge | undefined {
+    const record = this.unclaimed.size > 0 ? this.unclaimed.get(task.path) : undefined;
+    if (!record) return undefined;
+    const { path, birthMs, ...knowledge } = record;
+    this.unclaimed.delete(path);
+    if (this.fleeting.delete(path)) this.note(task);
+    return birthMs === task.birthMs ? knowledge : undefined;
+  }
+
+  /** For a new inventory. */
+  takeBack(tasks: TrackedTask[]): void {
+    for (const task of tasks) if (task.knowledge) this.offer(recordOf(task));
+  }
+
+  note(task: TrackedTask): void {
+    if (this.writes) this.unwritten.add(task);
+  }
+
+  /** What cannot be written now is still in memory, and is written with the next compaction. */
+  flush(): void {
+    if (this.unwritten.size === 0) return;
+    const tasks = [...this.unwritten];
+    this.unwritten = new Set();
+    try {
+      fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
+      // The first newline ends a line that a crash or a full disk cut short.
+      fs.appendFileSync(`${this.stateDir}/${FILE}`, `\n${linesOf(tasks.map(recordOf))}`, { mode: 0o644 });
+      this.lines += tasks.length;
+    } catch {
+      this.compactAt = -1;
+    }
+  }
+
+  /** Throws if the state directory cannot be written. */
+  save(tasks: TrackedTask[], outcome: Outcome): void {
+    this.last = outcome;
+    if (outcome.failingRoots.length === 0) this.forgetUnclaimed();
+    if (!this.writes) return;
+    this.flush();
+    const running = tasks.filter((task) => task.state === 'running').map(recordOf);
+    const { jumps, clockOffsetMs } = this;
+    const timeMs = this.clock.wallMs();
+    writeLastPass(this.stateDir, { ...outcome, timeMs, bootId: bootId(), clockOffsetMs, jumps, running });
+    if (this.lines <= this.compactAt) return;
+    const known = tasks.filter((task) => task.knowledge && (task.state !== 'gone' || task.real)).map(recordOf);
+    writeState(this.stateDir, FILE, linesOf([...this.unclaimed.values(), ...known]));
+    this.lines = this.unclaimed.size + known.length;
+    this.compactAt = 2 * this.lines + SPARE_LINES;
+  }
+
+  /** One that came during this pass may be of a task that the next will find, so it gets one more chance. */
+  private forgetUnclaimed(): void {
+    for (const path of this.unclaimed.keys()) if (!this.fleeting.delete(path)) this.unclaimed.delete(path);
+  }
+}
+
+function recordOf(task: TrackedTask): TaskRecord {
+  return { path: task.path, birthMs: task.birthMs, ...task.knowledge };
+}
+
+function linesOf(records: TaskRecord[]): string {
+  return records.map((record) => `${JSON.stringify(record)}\n`).join('');
+}

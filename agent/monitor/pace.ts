@@ -1,0 +1,31 @@
+import { setImmediate } from 'node:timers/promises';
+
+const SLICE_MS = 20;
+
+export type OnProgress = (label: string, done: number, total: number) => void;
+
+/** File work is synchronous, which is three times as fast. This lets signals, hooks and requests in between. */
+export class Pace {
+  private sliceEndMs = 0;
+
+  constructor(
+    private readonly signal?: AbortSignal,
+    private readonly onProgress?: OnProgress,
+  ) {}
+
+  /** Stops early when `work` returns `stop`. Throws once the signal is aborted. */
+  async each<Item>(label: string, items: Iterable<Item>, work: (item: Item) => unknown): Promise<void> {
+    const total = Array.isArray(items) ? items.length : 0;
+    let done = 0;
+    for (const item of items) {
+      if (performance.now() > this.sliceEndMs) {
+        this.onProgress?.(label, done, Math.max(done, total));
+        await setImmediate();
+        this.signal?.throwIfAborted();
+        this.sliceEndMs = performance.now() + SLICE_MS;
+      }
+      if (work(item) === 'stop') return;
+      done++;
+    }
+  }
+}
