@@ -1,5 +1,8 @@
 import { Command } from 'commander';
+import { defineHistory } from './history/commands.js';
 
 export function createProgram(version: string): Command {
-  return new Command('tasklogs').version(version).exitOverride();
+  const program = new Command('tasklogs').version(version).exitOverride();
+  defineHistory(program);
+  return program;
 }

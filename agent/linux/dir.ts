@@ -102,6 +102,12 @@ export class Dir implements Directory {
     return new File(fd, statOf(fd));
   }
 
+  /** False if the name is taken. */
+  makeFolder(name: string, mode: number): boolean {
+    const result = sys.makeFolder(this.fd, name, mode);
+    return result !== -EEXIST && check(result, 'create', name) === 0;
+  }
+
   /** Missing counts as done. */
   unlink(name: string): void {
     const result = sys.unlink(this.fd, name, 0);

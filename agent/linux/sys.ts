@@ -35,6 +35,7 @@ const pidfdOpen = bindSyscall(434, 'int, uint32_t');
 const pidfdSendSignal = bindSyscall(424, 'int, int, void *, uint32_t');
 const close = bind('int close(int)');
 const unlinkat = bind('int unlinkat(int, const char *, int)');
+const mkdirat = bind('int mkdirat(int, const char *, uint32_t)');
 const readlinkat = bind('long readlinkat(int, const char *, void *, size_t)');
 const fcntl = bind('int fcntl(int, int, long)');
 const flock = bind('int flock(int, int)');
@@ -92,6 +93,8 @@ export const look = {
 export const sys = {
   create: (directory: number, name: string, resolve: number, mode: number): number =>
     look.open(directory, name, fs.constants.O_RDWR | fs.constants.O_CREAT | fs.constants.O_EXCL, resolve, mode),
+  makeFolder: (directory: number, name: string, mode: number): number =>
+    withErrno(mkdirat(directory, toKernel(name), mode)),
   unlink: (directory: number, name: string, flags: number): number =>
     withErrno(unlinkat(directory, toKernel(name), flags)),
   rename: (from: number, name: string, to: number, newName: string, flags: number): number =>

@@ -1,0 +1,55 @@
+import { addHistory } from '../../history/add.js';
+import { hasExpired } from '../../history/retire.js';
+import type { Left } from '../../history/sources.js';
+import { count, formatDuration } from '../../policy/wording.js';
+import { type CommonOptions, Progress, print, printJson } from '../output.js';
+import { loadSettings } from './settings.js';
+import { notice, onWait } from './streams.js';
+
+interface Options extends CommonOptions {
+  dryRun?: boolean;
+  copy?: boolean;
+  byFinishDate?: boolean;
+}
+
+export async function add(paths: string[], options: Options): Promise<void> {
+  const settings = loadSettings(options);
+  const { json, dryRun, copy, byFinishDate } = options;
+  const nowMs = Date.now();
+  const progress = new Progress();
+  let skipped = 0;
+  const leave = ({ kind, path, reason, files }: Left): void => {
+    skipped += files;
+    if (kind === 'failed' || kind === 'conflict') process.exitCode = 1;
+    progress.clear();
+    if (json) printJson({ type: 'skipped', kind, path, reason, files });
+    else print(`Skipped ${path}: ${reason}`, 'yellow');
+  };
+  const onPlanned = (path: string, date: string): void => {
+    progress.clear();
+    if (json) printJson({ type: 'planned', path, date });
+    else print(`Would add ${path} to ${date}`);
+  };
+
+  // Ending at any instant is safe. Ending between two jobs also leaves each job's files in one place.
+  const interrupt = new AbortController();
+  const stop = (): void => interrupt.abort(new Error('interrupted; run the same command again to go on'));
+  process.once('SIGINT', stop).once('SIGTERM', stop);
+  const onProgress = progress.update.bind(progress);
+  const how = { nowMs, dryRun, copy, byFinishDate, leave, onPlanned, onProgress, onWait, signal: interrupt.signal };
+  const { added, present, earliestDate } = await addHistory(settings, paths, how).finally(() => progress.clear());
+
+  if (json) printJson({ type: 'summary', added, present, skipped, ...(dryRun && { dryRun }) });
+  else {
+    const parts = [`${dryRun ? 'Would add' : 'Added'} ${count(added, 'job')}`];
+    if (present > 0) parts.push(`${count(present, 'job')} already archived`);
+    if (skipped > 0) parts.push(`${count(skipped, 'file')} skipped`);
+    print(`${parts.join('; ')}.`);
+  }
+  if (earliestDate && hasExpired(earliestDate, settings.retainFor, nowMs)) {
+    const retainFor = formatDuration(settings.retainFor);
+    notice(
+      `jobs filed as early as ${earliestDate} are past history.retainFor (${retainFor}): the next pass retires them`,
+    );
+  }
+}

@@ -1,0 +1,17 @@
+import { retireHistory } from '../../history/retire.js';
+import { count, formatDuration } from '../../policy/wording.js';
+import { type CommonOptions, print, printJson } from '../output.js';
+import { loadSettings } from './settings.js';
+import { onWait } from './streams.js';
+
+export async function retire(options: CommonOptions & { dryRun?: boolean }): Promise<void> {
+  const settings = loadSettings(options);
+  const { json, dryRun } = options;
+  let days = 0;
+  for await (const day of retireHistory(settings, { nowMs: Date.now(), dryRun, onWait })) {
+    days++;
+    if (json) printJson({ ...day, ...(dryRun && { dryRun }) });
+    else print(`${dryRun ? 'Would retire' : 'Retired'} ${day.date}: ${count(day.jobs, 'job')}`);
+  }
+  if (days === 0 && !json) print(`Nothing to retire: history.retainFor is ${formatDuration(settings.retainFor)}.`);
+}

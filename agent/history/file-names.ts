@@ -1,0 +1,92 @@
+/** The names that Hadoop gives to a job's files, and the short ones that the archive gives them. */
+import { type Claims, countOf, statusOf, timeOf } from './job.js';
+
+export interface FileName {
+  kind: 'history' | 'conf' | 'summary' | 'checksum' | 'temporary';
+  /** The same for all of a job's files. In 0.20 it includes the tracker, as two trackers can give out one id. */
+  key: string;
+  job: string;
+  host: string | undefined;
+  /** What follows the job's id. */
+  rest: string;
+}
+
+// The tracker is tried last, because a job's own name may hold another job's id.
+const NAME = /^((?:([^_.][^]*?)_\d+_)??(job_[a-z\d]+_\d+))([-_.][^]*)$/;
+const TEMPORARY = /^(_\d+\.jhist|_\d+_conf\.xml|(-.*\.jhist|_conf\.xml|\.summary)_tmp|.*\._COPYING_)$/s;
+const HISTORY = /^(_.+|-.*\.jhist|\.j?hist)$/s;
+const JHIST = /^-(-?\d+)-([^-]*)-([^-]*)-(-?\d+)-(-?\d+)-(-?\d+)-([A-Z]+)-([^-]*)(?:-(-?\d+)(?:-.*)?)?\.jhist$/s;
+/** Hadoop cuts an encoded name to at most 50 characters, between code points, and one of those takes up to 12. */
+const SHORTEST_CUT_NAME = 39;
+const MR1_NAME_LIMIT = 50;
+
+export function parseFileName(name: string): FileName | undefined {
+  const isChecksum = name.startsWith('.') && name.endsWith('.crc');
+  const [, key, host, job = '', rest = ''] = NAME.exec(isChecksum ? name.slice(1, -4) : name) ?? [];
+  const kind = key === undefined ? undefined : kindOf(rest);
+  if (key === undefined || !kind) return undefined;
+  return { kind: isChecksum && kind !== 'temporary' ? 'checksum' : kind, key, job, host, rest };
+}
+
+function kindOf(rest: string): FileName['kind'] | undefined {
+  if (rest === '_conf.xml') return 'conf';
+  if (rest === '.summary') return 'summary';
+  if (TEMPORARY.test(rest)) return 'temporary';
+  return HISTORY.test(rest) ? 'history' : undefined;
+}
+
+export function keyOf(name: string): string {
+  return parseFileName(name)?.key ?? name;
+}
+
+export function isHistory(name: string): boolean {
+  return parseFileName(name)?.kind === 'history';
+}
+
+/** Only a finished job's `.jhist` has a status in its name. */
+export function claimsInName({ host, rest }: FileName): Claims & { nameIsCut?: boolean } {
+  const fields = JHIST.exec(rest);
+  if (fields) {
+    const [, submit, user = '', name = '', finish, maps, reduces, status, queue = '', launch] = fields;
+    return {
+      user: decode(user),
+      name: decode(name),
+      nameIsCut: name.length >= SHORTEST_CUT_NAME,
+      queue: decode(queue),
+      status: statusOf(status),
+      submitMs: timeOf(submit),
+      launchMs: timeOf(launch),
+      finishMs: timeOf(finish),
+      finishedMaps: countOf(maps),
+      finishedReduces: countOf(reduces),
+    };
+  }
+  if (rest.startsWith('-')) {
+    const [, submit, user = '', name = '', finish] = rest.slice(0, -'.jhist'.length).split('-');
+    return { submitMs: timeOf(submit), user: decode(user), name: decode(name), finishMs: timeOf(finish) };
+  }
+  if (!rest.startsWith('_')) return {};
+  const words = rest.slice(1).split('_');
+  const submitMs = !host && words.length > 2 ? timeOf(words[0]) : undefined;
+  if (!host && !submitMs) return { user: decode(rest.slice(1).replace(/\.old$/, '')) };
+  const [user = '', ...others] = words.slice(submitMs ? 1 : 0);
+  const name = decode(others.join('_'));
+  return { submitMs, user: decode(user), name, nameIsCut: name.length >= MR1_NAME_LIMIT };
+}
+
+/** Still a name that `parseFileName` reads, so that a job outlives even the loss of every index. */
+export function shortName(name: string): string {
+  const parsed = parseFileName(name);
+  if (!parsed) return name;
+  const { kind, job, rest } = parsed;
+  if (kind === 'checksum') return `.${shortName(name.slice(1, -4))}.crc`;
+  if (kind !== 'history') return job + rest;
+  return job + (!rest.startsWith('_') && rest.endsWith('.jhist') ? '.jhist' : '.hist');
+}
+
+/** Form decoding that, unlike `decodeURIComponent`, survives a cut or stray escape. */
+function decode(text: string): string {
+  return text
+    .replaceAll('+', ' ')
+    .replace(/(?:%[\da-f]{2})+/gi, (escapes) => Buffer.from(escapes.replaceAll('%', ''), 'hex').toString());
+}
