@@ -9,10 +9,11 @@ import type { Pace } from './pace.js';
 import { byJob, INDEX, readSubdirectory, SPARE_INDEX, within } from './read.js';
 
 export async function closeSubdirectory(dir: Dir, entries: Entry[], shortNames: boolean, pace: Pace): Promise<void> {
-  if (!shortNames) return writeIndex(dir, INDEX, entries);
-  const shortened = shorten(entries);
-  writeIndex(dir, SPARE_INDEX, shortened);
-  await finishShortening(dir, shortened, pace);
+  if (shortNames) {
+    const shortened = shorten(entries);
+    writeIndex(dir, SPARE_INDEX, shortened);
+    await finishShortening(dir, shortened, pace);
+  } else writeIndex(dir, INDEX, entries);
 }
 
 /** `index` comes last, so every name in one is on disk, and a spare without one marks the work as unfinished. */

@@ -26,12 +26,13 @@ export async function scanIndex(
 ): Promise<boolean> {
   const isSound = await holding(dir.openFile(name), async (file) => {
     let sound = file.stat.lengthBytes > 0;
-    for (let offset = 0; offset < file.stat.lengthBytes; await pace.step()) {
+    for (let offset = 0; offset < file.stat.lengthBytes; ) {
       const length = fs.readSync(file.fd, chunk, 0, chunk.length, offset);
       const lines = chunk.subarray(0, chunk.subarray(0, length).lastIndexOf(NEWLINE) + 1);
       if (lines.length === 0) return false;
       sound = scanLines(lines, visit, needle) && sound;
       offset += lines.length;
+      await pace.step();
     }
     return sound;
   });

@@ -8,7 +8,7 @@ import { isHistory, keyOf } from './file-names.js';
 import { type Entry, isJob } from './job.js';
 import { DAY_MS, dateOf, listDays } from './layout.js';
 import type { Pace } from './pace.js';
-import { byJob, listFiles, readDay, readSubdirectory, subdirectoryOf, unrenamed } from './read.js';
+import { byJob, INDEX, listFiles, readDay, readSubdirectory, subdirectoryOf, unrenamed } from './read.js';
 import { examine, FolderHandle, type Group, type Left, pathIn } from './sources.js';
 import { type Move, readIfSame, removeUnchanged, StillWritten, transfer } from './transfer.js';
 import { type OpenSubdirectory, UNCLAIMED, type Writer } from './writer.js';
@@ -30,6 +30,9 @@ interface Candidate {
   /** Undefined for companions with no history beside them. */
   timeMs: number | undefined;
 }
+
+/** The archive has the job, but not these files of it. */
+class Conflict extends Error {}
 
 export class Intake {
   added = 0;
@@ -130,7 +133,8 @@ export class Intake {
     };
     if (!this.writer) {
       this.options.onPlanned?.(mainPath(group), date);
-      return count('');
+      count('');
+      return;
     }
     const waiting = this.unclaimed?.jobs.get(group.key)?.map(({ original }) => original) ?? [];
     const open = await this.writer.roomFor(
@@ -200,13 +204,15 @@ export class Intake {
       const same = twin && (await readIfSame(from, entry.original, done, `${home}/${twin.stored}`, this.options.pace));
       if (same) removals.push(() => removeUnchanged(from, entry.original, same));
       else if (!twin) late.push(entry);
-      else return this.leave(group, 'conflict', `${home} already has ${entry.original}, with other content`);
+      else throw new Conflict(`${home} already has ${entry.original}, with other content`);
     }
     if (late.length > 0) {
-      const open = await this.writer?.current();
-      if (open?.name !== home || !this.writer?.fits(open, late.length))
-        return this.leave(group, 'conflict', `the job is in ${home}, which cannot take ${late[0]?.original ?? ''}`);
-      jobs.set(group.key, await this.addLate(open, from, group.key, late));
+      const isOpen = home.startsWith(this.today) && !done.stat(`${home}/${INDEX}`);
+      const open = isOpen ? await this.writer?.current() : undefined;
+      if (open?.name === home && this.writer?.fits(open, late.length))
+        jobs.set(group.key, await this.addLate(open, from, group.key, late));
+      else if (this.writer || !isOpen)
+        throw new Conflict(`the job is in ${home}, which is closed or full, without ${late[0]?.original ?? ''}`);
     }
     if (this.writer && !this.options.copy && removals.length > 0) {
       // The writer that made the copies may have ended before it synced their names.
@@ -234,7 +240,7 @@ export class Intake {
     this.options.pace.signal?.throwIfAborted();
     if (codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT') throw error;
     if (error instanceof StillWritten) this.leave(group, 'running', error.message || 'it is still being written');
-    else this.leave(group, 'failed', messageOf(error));
+    else this.leave(group, error instanceof Conflict ? 'conflict' : 'failed', messageOf(error));
   }
 
   private leave(group: Group, kind: Left['kind'], reason: string): void {
