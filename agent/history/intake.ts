@@ -11,7 +11,8 @@ import type { Pace } from './pace.js';
 import { byJob, INDEX, listFiles, readDay, readSubdirectory, subdirectoryOf, unrenamed } from './read.js';
 import { examine, FolderHandle, type Group, type Left, pathIn } from './sources.js';
 import { type Move, readIfSame, removeUnchanged, StillWritten, transfer } from './transfer.js';
-import { type OpenSubdirectory, UNCLAIMED, type Writer } from './writer.js';
+import { UNCLAIMED } from './unclaimed.js';
+import type { OpenSubdirectory, Writer } from './writer.js';
 
 export interface IntakeOptions {
   nowMs: number;

@@ -89,7 +89,8 @@ class Turn {
     const today = writer?.today ?? currentDate([], nowMs);
     const intake = closer.add(new Intake(done, dryRun ? undefined : writer, today, { ...listing, nowMs }));
     try {
-      if (dryRun) counts.closed = writer?.overdue().length ?? 0;
+      if (dryRun)
+        counts.closed = writer?.overdue().filter(({ day }) => !isDue(day, settings.retainFor, nowMs)).length ?? 0;
       else await this.attempt('cannot close a history subdirectory', async () => writer?.settle());
       const groups = await findGroups({ root: settings.incoming, depth: INCOMING_DEPTH }, listing);
       await intake.take(groups.filter((group) => !this.isStillRefused(group)));

@@ -5,7 +5,8 @@ import { openArchive, type Waiting, waitForLock } from './archive.js';
 import type { Entry } from './job.js';
 import { DAY_MS, type Day, dropDayIndex, listDays, RETIRING } from './layout.js';
 import { holding, Pace } from './pace.js';
-import { readDay } from './read.js';
+import { INDEX, readDay, SPARE_INDEX } from './read.js';
+import { setAsideUnclaimed } from './unclaimed.js';
 
 export interface RetireOptions extends Waiting {
   nowMs: number;
@@ -50,6 +51,10 @@ export function isDue(day: Day, retainForMs: number, nowMs: number): boolean {
 export async function retireDay(done: Dir, day: Day, pace: Pace): Promise<void> {
   dropDayIndex(done, day);
   for (const name of day.subdirectories) {
+    await holding(done.enter(name), async (dir) => {
+      // An open one may hold the only copy of a configuration whose job has yet to be archived.
+      if (!dir.stat(INDEX) && !dir.stat(SPARE_INDEX)) await setAsideUnclaimed(done, dir, pace);
+    });
     done.rename(name, name + RETIRING, 'keep');
     day.retiring.push(name + RETIRING);
     await pace.step();

@@ -1,18 +1,14 @@
 /** The subdirectories' lives: made, filled, closed, and joined by day. The caller holds the archive's lock. */
 import type { Dir } from '../linux/dir.js';
-import { using } from '../linux/file.js';
 import type { HistorySettings } from '../model/config.js';
 import { closeSubdirectory, finishShortening, joinDay } from './close.js';
-import { isHistory, keyOf } from './file-names.js';
 import { TEMP_INDEX } from './index-file.js';
 import type { Entry } from './job.js';
 import { currentDate, type Day, dropDayIndex, emptyDay, listDays, makeFolder, subdirectoryName } from './layout.js';
 import { holding, type Pace } from './pace.js';
-import { describeFiles, INDEX, listFiles, readIndex, SPARE_INDEX, unrenamed } from './read.js';
+import { describeFiles, INDEX, readIndex, SPARE_INDEX, unrenamed } from './read.js';
 import { TEMP_COPY } from './transfer.js';
-
-/** Where the companions of a job whose move was interrupted wait for its history. */
-export const UNCLAIMED = 'unclaimed';
+import { setAsideUnclaimed } from './unclaimed.js';
 
 export interface OpenSubdirectory {
   day: Day;
@@ -122,18 +118,8 @@ export class Writer {
   /** Lists a subdirectory that has no index, and clears what an interrupted writer left in it. */
   private async recover(dir: Dir): Promise<Entry[]> {
     for (const name of [TEMP_COPY, TEMP_INDEX]) dir.unlink(name);
-    const names = await listFiles(dir, this.pace);
-    const keys = new Set(names.filter(isHistory).map(keyOf));
-    const staying = names.filter((name) => keys.has(keyOf(name)) || !this.setAside(dir, name));
-    return describeFiles(dir, staying.map(unrenamed), this.pace);
-  }
-
-  private setAside(dir: Dir, name: string): boolean | undefined {
-    return using(makeFolder(this.done, UNCLAIMED), (unclaimed) => {
-      if (unclaimed.stat(name)) return false;
-      dir.rename(name, name, 'keep', unclaimed);
-      return true;
-    });
+    const names = await setAsideUnclaimed(this.done, dir, this.pace);
+    return describeFiles(dir, names.map(unrenamed), this.pace);
   }
 
   private stillOpen(day: Day): string | undefined {
