@@ -47,7 +47,7 @@ function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer
     const entry = parseLine(lines.toString('utf8', start, end));
     if (entry) visit(entry);
     else sound = false;
-    const hit = needle ? lines.indexOf(needle, end) : end;
+    const hit = needle ? lines.indexOf(needle, end + 1) : end;
     if (hit < 0) break;
     start = (needle ? lines.lastIndexOf(NEWLINE, hit) : end) + 1;
   }

@@ -3,7 +3,7 @@ import { type Entry, MAX_TIME_MS, statusOf, timeOf } from './job.js';
 
 const HISTORY_FIELDS = 13;
 const UNSAFE = /[\\\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]/gu;
-const STORED = /^(\d{4}-\d\d-\d\d--\d{4,}\/)?[^/\0]*job_[^/\0]+$/;
+const STORED = /^(\d{4}-\d\d-\d\d--\d{4,}\/)?[^/\0]*?job_[^/\0]+$/;
 
 export function formatLine({ original, stored, facts, conf = '' }: Entry): string {
   const names = `${escapeField(original)}\t${escapeField(stored)}`;
@@ -29,9 +29,11 @@ export function parseLine(line: string): Entry | undefined {
   return { original, stored, facts, conf: conf || undefined };
 }
 
-/** Bytes that every line holds which has `value` as one of its middle fields. */
+/** Bytes that every line holds which has `value` as one of its middle fields. Other lines may hold them too. */
 export function needleFor(value: string): Buffer {
-  return Buffer.from(`\t${escapeField(value)}\t`);
+  const bytes = Buffer.from(`${escapeField(value)}\t`);
+  // Node seeks up to 7 bytes with memchr, and more with Boyer-Moore, which is the slower of the two below about 20.
+  return bytes.length < 20 ? bytes.subarray(-7) : bytes;
 }
 
 function escapeField(text: string): string {

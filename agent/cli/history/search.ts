@@ -26,12 +26,22 @@ export async function search(options: Options): Promise<void> {
   const rows: Cell[][] = [];
   let found = 0;
   const printPage = (): void => printTable(found > PAGE_ROWS ? HEADINGS.map(() => '') : HEADINGS, rows.splice(0));
-  for await (const job of searchHistory(loadSettings(options), query)) {
-    found++;
-    if (options.json) printJson(job);
-    else if (options.paths) printPaths(job, options);
-    else if (rows.push(rowOf(job)) === PAGE_ROWS) printPage();
-    await drained();
+  // A system call for each line would take longer than the search.
+  process.stdout.cork();
+  try {
+    for await (const job of searchHistory(loadSettings(options), query)) {
+      found++;
+      if (options.json) printJson(job);
+      else if (options.paths) printPaths(job, options);
+      else if (rows.push(rowOf(job)) === PAGE_ROWS) printPage();
+      if (process.stdout.writableNeedDrain) {
+        process.stdout.uncork();
+        await drained();
+        process.stdout.cork();
+      }
+    }
+  } finally {
+    process.stdout.uncork();
   }
   if (rows.length > 0) printPage();
   if (found === 0 && !options.json && !options.paths) print('No archived job matches.');
