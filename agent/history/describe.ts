@@ -10,12 +10,14 @@ import { type Claims, type Entry, type Facts, isJob, type JobEntry, MAX_TIME_MS 
  * The same files, of which the best history now has the facts. A tracker that restarts leaves several histories
  * for one job; the others are kept as companions.
  */
-export function describeJob(dir: Dir, files: Entry[]): Entry[] {
+export function describeJob(dir: Dir, files: Entry[], readContent = readClaims): Entry[] {
   let conf: string | undefined;
   const entries = files.map(({ original, stored }): Entry => {
     const name = parseFileName(original);
     if (name?.kind === 'conf') conf = stored;
-    return name?.kind === 'history' ? { original, stored, facts: factsOf(dir, stored, name) } : { original, stored };
+    return name?.kind === 'history'
+      ? { original, stored, facts: factsOf(dir, stored, name, readContent) }
+      : { original, stored };
   });
   const [best, ...others] = entries.filter(isJob).sort(bestFirst);
   if (best) best.conf = conf;
@@ -33,11 +35,11 @@ export function readClaims(dir: Dir, stored: string): Claims {
   }
 }
 
-function factsOf(dir: Dir, stored: string, name: FileName): Facts {
+function factsOf(dir: Dir, stored: string, name: FileName, readContent: typeof readClaims): Facts {
   const named = claimsInName(name);
   // "NA" is how Hadoop writes an empty field.
   const isWhole = named.status && named.finishMs && !named.nameIsCut && named.name !== 'NA';
-  const read = isWhole ? {} : readClaims(dir, stored);
+  const read = isWhole ? {} : readContent(dir, stored);
   const submitMs = read.submitMs ?? named.submitMs;
   const finishMs = read.finishMs ?? named.finishMs;
   return {

@@ -5,9 +5,10 @@ import { using } from '../linux/file.js';
 import { isSameFile } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
 import { messageOf } from '../policy/wording.js';
-import { describeJob } from './describe.js';
+import { claimsInContent } from './content.js';
+import { describeJob, readClaims } from './describe.js';
 import { claimsInName, isHistory, keyOf, parseFileName } from './file-names.js';
-import { type Entry, isJob } from './job.js';
+import { type Claims, type Entry, isJob } from './job.js';
 import { DAY_MS } from './layout.js';
 import { holding, type Pace } from './pace.js';
 import { unrenamed } from './read.js';
@@ -110,9 +111,7 @@ async function listFolder(
  */
 export function examine(dir: Dir, names: string[], nowMs: number): Entry[] {
   const histories = names.filter(isHistory);
-  if (histories.some((name) => !isNamedFinished(name) && using(dir.openFile(name), hasWriter)))
-    throw new StillWritten();
-  const entries = describeJob(dir, names.map(unrenamed));
+  const entries = describeJob(dir, names.map(unrenamed), readIfIdle);
   const isRecent = (name: string): boolean => (dir.stat(name)?.mtimeMs ?? nowMs) > nowMs - ABANDONED_AFTER_MS;
   if (entries.find(isJob)?.facts.status === 'UNKNOWN' && histories.some(isRecent))
     throw new StillWritten('its history has no final record, and changed in the last 7 days');
@@ -120,10 +119,15 @@ export function examine(dir: Dir, names: string[], nowMs: number): Entry[] {
   return entries.sort((a, b) => rank(a) - rank(b));
 }
 
-/** Whether Hadoop wrote the file under another name first, and it need not be opened. */
-function isNamedFinished(name: string): boolean {
+/** A history with a status in its name was written under another, so it is whole whoever has it open. */
+function readIfIdle(dir: Dir, name: string): Claims {
   const parsed = parseFileName(name);
-  return parsed !== undefined && claimsInName(parsed).status !== undefined;
+  if (parsed && claimsInName(parsed).status) return readClaims(dir, name);
+  const claims = using(dir.openFile(name), (file) => {
+    if (hasWriter(file)) throw new StillWritten();
+    return claimsInContent(file);
+  });
+  return claims ?? {};
 }
 
 export function pathIn(folder: Folder, name = ''): string {
