@@ -28,6 +28,7 @@ export default ts.config(
   { ignores: ['dist', 'var'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  { files: ['agent/web/assets/*.js', 'test/browser/**'], languageOptions: { globals: globals.browser } },
   { files: ['test/**/*.ts'], extends: [ts.configs.recommended] },
   {
     files: ['agent/**/*.ts'],

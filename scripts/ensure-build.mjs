@@ -1,6 +1,6 @@
 // Installs and builds whatever is missing or stale, so that any npm script works on a fresh clone.
 import { execFileSync } from 'node:child_process';
-import { chmodSync, existsSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, existsSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
@@ -16,6 +16,7 @@ const sources = ['tsconfig.json', 'agent', ...readdirSync('agent', { recursive: 
 if (process.argv.includes('--force') || sources.some((source) => modified(source) > modified('dist/.built'))) {
   rmSync('dist', { recursive: true, force: true });
   run(process.execPath, 'node_modules/typescript/bin/tsc');
+  cpSync('agent/web/assets', 'dist/web/assets', { recursive: true });
   chmodSync('dist/cli/main.js', 0o755);
   const { jsonSchema } = await import('../dist/config/schema.js');
   writeFileSync('agent.config.schema.json', `${JSON.stringify(jsonSchema(), null, 2)}\n`);

@@ -48,7 +48,8 @@ function attempt({ log, indexes, places, retain }: Cut, dryRun: boolean): CutPla
     try {
       if (plan.shortens) stageLog(dir, old, plan);
       if (!plan.indexes.every(({ index, bytes }) => stageIndex(index, bytes))) return undefined;
-      if (!plan.shortens) return plan.indexes.every(({ index }) => old.holdsLease() && replaceIndex(index)) ? plan : undefined;
+      if (!plan.shortens)
+        return plan.indexes.every(({ index }) => old.holdsLease() && replaceIndex(index)) ? plan : undefined;
 
       const staged = closer.add(dir.openFile(STAGED.log));
       if (!staged?.takeLease()) return undefined;

@@ -1,12 +1,12 @@
 /** `hold` and `pause`. Both write a file in `stateDir`, which is what keeps them to the operator. */
 import { loadConfig } from '../config/load.js';
 import { parseDuration } from '../config/units.js';
+import { parseOption } from '../config/usage-error.js';
 import { codeOf } from '../linux/sys.js';
 import type { Config } from '../model/config.js';
 import { Controls } from '../monitor/controls.js';
 import { formatTime } from '../policy/wording.js';
 import { namedTask } from './named-task.js';
-import { parseOption } from './options.js';
 import { print } from './output.js';
 
 export async function hold(name: string, options: { config?: string; for: string; release?: boolean }): Promise<void> {
@@ -15,13 +15,20 @@ export async function hold(name: string, options: { config?: string; for: string
   const { task } = (await namedTask(config, name)).match;
   update(config, ({ holds }) => holds.set(task.path, options.release ? 0 : untilMs));
   if (options.release) print(`${task.who.id} is no longer held by the operator.`);
-  else print(`${task.who.id} is held until ${formatTime(untilMs)}. Its logs stay whole unless nothing else can meet a limit.`);
+  else
+    print(
+      `${task.who.id} is held until ${formatTime(untilMs)}. Its logs stay whole unless nothing else can meet a limit.`,
+    );
 }
 
 export function pause(options: { config?: string; for: string; resume?: boolean }): void {
   const untilMs = endOf(options.for);
   update(loadConfig(options.config), (brakes) => (brakes.pausedUntilMs = options.resume ? 0 : untilMs));
-  print(options.resume ? 'The agent enforces again.' : `The agent only reports until ${formatTime(untilMs)}. Nothing protects the disks meanwhile.`);
+  print(
+    options.resume
+      ? 'The agent enforces again.'
+      : `The agent only reports until ${formatTime(untilMs)}. Nothing protects the disks meanwhile.`,
+  );
 }
 
 function endOf(duration: string): number {

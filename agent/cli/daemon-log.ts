@@ -9,7 +9,9 @@ import { formatBytes, formatDuration, formatShare, printable } from '../policy/w
 
 export class DaemonLog {
   readonly output = new PatientOutput(1);
-  private readonly logger = createLogger(isatty(1) ? { write: (line) => this.output.write(asText(line)) } : this.output);
+  private readonly logger = createLogger(
+    isatty(1) ? { write: (line) => this.output.write(asText(line)) } : this.output,
+  );
   private droppedWhenSaid = 0;
 
   event(event: AgentEvent): void {
@@ -30,7 +32,9 @@ export class DaemonLog {
   sayLimits({ file, roots, task, map, reduce, overrides, node, history }: Config, dryRun: boolean): void {
     const describe = (values: Partial<TaskSettings>): object | undefined => {
       const names = SETTING_NAMES.filter((name) => values[name] !== undefined);
-      return names.length > 0 ? Object.fromEntries(names.map((name) => [name, formatSetting({ ...DEFAULT_SETTINGS, ...values }, name)])) : undefined;
+      return names.length > 0
+        ? Object.fromEntries(names.map((name) => [name, formatSetting({ ...DEFAULT_SETTINGS, ...values }, name)]))
+        : undefined;
     };
     const amount = (value: Amount, format: (number: number) => string): string =>
       typeof value === 'number' ? (value === 0 ? 'off' : format(value)) : formatShare(value.share);
@@ -47,7 +51,10 @@ export class DaemonLog {
         guaranteeFor: formatDuration(node.guaranteeFor),
         evict: node.evict,
         cumulativeLimit: amount(node.cumulativeLimit, formatBytes),
-        minFreeSpace: node.minFreeSpace === undefined ? `5%${roots.some(({ layout }) => layout === 'yarn') ? ', 12% with YARN' : ''}` : amount(node.minFreeSpace, formatBytes),
+        minFreeSpace:
+          node.minFreeSpace === undefined
+            ? `5%${roots.some(({ layout }) => layout === 'yarn') ? ', 12% with YARN' : ''}`
+            : amount(node.minFreeSpace, formatBytes),
         minFreeInodes: amount(node.minFreeInodes, String),
       },
       history: history?.done,
@@ -56,10 +63,20 @@ export class DaemonLog {
 }
 
 function asText(line: string): string {
-  const { time, msg, type, task, path, reason, dryRun, ...fields } = JSON.parse(line) as Partial<AgentEvent> & { msg?: string };
+  const { time, msg, type, task, path, reason, dryRun, ...fields } = JSON.parse(line) as Partial<AgentEvent> & {
+    msg?: string;
+  };
   const text = (value: unknown): string =>
-    typeof value !== 'object' || Array.isArray(value) ? String(value) : Object.entries(value ?? {}).map((pair) => pair.join(' ')).join(', ');
+    typeof value !== 'object' || Array.isArray(value)
+      ? String(value)
+      : Object.entries(value ?? {})
+          .map((pair) => pair.join(' '))
+          .join(', ');
   const details = Object.entries(msg === undefined ? {} : fields).filter(([name]) => name !== 'level');
-  const head = [time?.slice(11, 19), msg ?? type, dryRun && '(dry run)', task ?? path, reason].filter(Boolean).join('  ');
-  return [head, ...details.map(([name, value]) => `  ${name.padEnd(11)} ${text(value)}`)].map((one) => `${printable(one)}\n`).join('');
+  const head = [time?.slice(11, 19), msg ?? type, dryRun && '(dry run)', task ?? path, reason]
+    .filter(Boolean)
+    .join('  ');
+  return [head, ...details.map(([name, value]) => `  ${name.padEnd(11)} ${text(value)}`)]
+    .map((one) => `${printable(one)}\n`)
+    .join('');
 }

@@ -23,7 +23,10 @@ export async function doctor(options: CommonOptions & Schedulers & { testHooks?:
   if (options.json) return findings.forEach(printJson);
   printTable(
     ['', '', ''],
-    findings.flatMap(({ level, check, message, advice }): Cell[][] => [[{ text: level, colour: COLOURS[level] }, check, message], ...(advice ? [['', '', advice]] : [])]),
+    findings.flatMap(({ level, check, message, advice }): Cell[][] => [
+      [{ text: level, colour: COLOURS[level] }, check, message],
+      ...(advice ? [['', '', advice]] : []),
+    ]),
   );
   print();
   print(`${count(number('error'), 'error')}, ${count(number('warning'), 'warning')}.`);
@@ -36,7 +39,9 @@ function testHooks({ hooks }: Config): Promise<Finding[]> {
       const event = stamp({ type: hook.on[0] ?? 'task.killed', task: 'tasklogs-test', reason }, Date.now());
       const { failure } = await deliver(hook, { ...event, test: true }, hooks, new AbortController().signal);
       const check = `hooks[${position}]`;
-      return failure ? error(check, `the test event was not delivered: ${failure}`, 'Check the receiver, and the hook\'s settings.') : ok(check, 'the test event was delivered');
+      return failure
+        ? error(check, `the test event was not delivered: ${failure}`, "Check the receiver, and the hook's settings.")
+        : ok(check, 'the test event was delivered');
     }),
   );
 }

@@ -17,5 +17,10 @@ export const EVENT_HEADINGS = ['EVENT', 'TASK', '>FREED', 'WHY'];
 
 export function eventCells({ type, task, path, freedBytes, reason, dryRun }: AgentEvent): Cell[] {
   const subject = task ?? (path === undefined || reason.includes(path) ? '' : path);
-  return [{ text: dryRun ? `${type} (dry run)` : type, colour: COLOURS[type] }, subject, freedBytes === undefined ? '' : formatBytes(freedBytes), reason];
+  return [
+    { text: dryRun ? `${type} (dry run)` : type, colour: COLOURS[type] },
+    subject,
+    freedBytes === undefined ? '' : formatBytes(freedBytes),
+    reason,
+  ];
 }

@@ -1,13 +1,12 @@
 import { loadConfig } from '../config/load.js';
 import { EVENT_TYPES } from '../config/schema.js';
-import { parseTime } from '../config/units.js';
-import { UsageError } from '../config/usage-error.js';
+import { parseTime, parseUntil } from '../config/units.js';
+import { parseOption, UsageError } from '../config/usage-error.js';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
 import { matchesGlob } from '../policy/glob.js';
 import { formatTime } from '../policy/wording.js';
 import { eventCells } from './event-table.js';
-import { parseOption } from './options.js';
 import { type CommonOptions, printJson, printTable } from './output.js';
 
 interface Options extends CommonOptions {
@@ -28,24 +27,37 @@ export async function events(options: Options): Promise<void> {
     const [type = '', subject = '', freed = '', reason = ''] = eventCells(event);
     const padded = typeof type === 'string' ? type : { ...type, text: type.text.padEnd(15) };
     if (options.json) printJson(event);
-    else printTable(['', '', '', '', ''], [[formatTime(Date.parse(event.time)), padded, subject, reason, typeof freed === 'string' && freed ? `(${freed} freed)` : '']]);
+    else
+      printTable(
+        ['', '', '', '', ''],
+        [
+          [
+            formatTime(Date.parse(event.time)),
+            padded,
+            subject,
+            reason,
+            typeof freed === 'string' && freed ? `(${freed} freed)` : '',
+          ],
+        ],
+      );
   }
 }
 
 function filterOf(options: Options): (event: AgentEvent) => boolean {
-  const types = (options.type ?? ['*']).flatMap((list) => list.split(',')).flatMap((glob) => {
-    const matching = EVENT_TYPES.filter((type) => matchesGlob(glob.trim(), type));
-    if (matching.length === 0) throw new UsageError(`--type: "${glob}" is no event's type; write one of ${EVENT_TYPES.join(', ')}`);
-    return matching;
-  });
-  const time = (text: string): number => parseTime(text, Date.now());
-  const sinceMs = parseOption('--since', options.since, time) ?? -Infinity;
-  // A date alone means up to the end of that day.
-  const untilMs = (parseOption('--until', options.until, time) ?? Infinity) + (/^[\d-]{10}$/.test(options.until ?? '') ? 86_399_999 : 0);
+  const types = (options.type ?? ['*'])
+    .flatMap((list) => list.split(','))
+    .flatMap((glob) => {
+      const matching = EVENT_TYPES.filter((type) => matchesGlob(glob.trim(), type));
+      if (matching.length === 0)
+        throw new UsageError(`--type: "${glob}" is no event's type; write one of ${EVENT_TYPES.join(', ')}`);
+      return matching;
+    });
+  const sinceMs = parseOption('--since', options.since, (text) => parseTime(text, Date.now())) ?? -Infinity;
+  const untilMs = parseOption('--until', options.until, (text) => parseUntil(text, Date.now())) ?? Infinity;
   return (event) =>
     types.includes(event.type) &&
     Date.parse(event.time) >= sinceMs &&
-    Date.parse(event.time) <= untilMs &&
+    Date.parse(event.time) < untilMs &&
     (['task', 'user', 'job'] as const).every((field) => {
       const [glob, value] = [options[field], event[field]];
       return glob === undefined || (value !== undefined && matchesGlob(glob, value));

@@ -17,7 +17,10 @@ export async function explain(name: string, options: CommonOptions): Promise<voi
   print();
   printTable(['', ''], factsOf(explanation));
   print();
-  printTable(['SETTING', 'VALUE', 'FROM'], explanation.settings.map(({ name: setting, value, source }) => [setting, value, source]));
+  printTable(
+    ['SETTING', 'VALUE', 'FROM'],
+    explanation.settings.map(({ name: setting, value, source }) => [setting, value, source]),
+  );
   for (const refusal of explanation.refusals) print(`${refusal}.`, 'yellow');
   print();
   if (explanation.events.length === 0) return print('The journal has no event about it.');

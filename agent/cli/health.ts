@@ -5,7 +5,9 @@ import { type CommonOptions, print, printJson } from './output.js';
 
 const NAGIOS_CODES = { ok: 0, warning: 1, critical: 2, unknown: 3 };
 
-export function health(options: CommonOptions & { format?: 'hadoop' | 'nagios'; failOn: 'warning' | 'critical' }): void {
+export function health(
+  options: CommonOptions & { format?: 'hadoop' | 'nagios'; failOn: 'warning' | 'critical' },
+): void {
   let result: Health | { status: 'unknown'; reasons: string[] };
   try {
     result = checkHealth(loadConfig(options.config));

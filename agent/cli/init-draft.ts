@@ -22,7 +22,12 @@ interface Draft {
 export function draftConfig(directory: string | undefined, file: string, sources: Sources): string {
   const { layout = 'plain', pattern, hadoopConf, sparkHome } = sources;
   const defined = new Map((sources.define ?? []).map(splitDefinition));
-  const draft: Draft = { roots: [], retainFor: '24h', retainSize: { task: '16MiB', map: undefined, reduce: undefined }, notes: [] };
+  const draft: Draft = {
+    roots: [],
+    retainFor: '24h',
+    retainSize: { task: '16MiB', map: undefined, reduce: undefined },
+    notes: [],
+  };
   if (hadoopConf !== undefined) addHadoop(draft, new HadoopConf(hadoopConf, defined));
   if (sparkHome !== undefined) draft.roots.push({ path: sparkWorkDir(sparkHome, defined), layout: 'spark' });
   if (directory !== undefined || draft.roots.length === 0) {
@@ -45,9 +50,14 @@ ${kinds.map((kind) => `  "${kind}": { "retainSize": ${json(draft.retainSize[kind
 function addHadoop(draft: Draft, conf: HadoopConf): void {
   if (conf.usesYarn) {
     const localDirs = conf.directories('yarn.nodemanager.local-dirs');
-    draft.roots.push(...conf.directories('yarn.nodemanager.log-dirs').map((dir) => ({ path: dir, layout: 'yarn', localDirs })));
+    draft.roots.push(
+      ...conf.directories('yarn.nodemanager.log-dirs').map((dir) => ({ path: dir, layout: 'yarn', localDirs })),
+    );
   } else {
-    const [root] = conf.directories('hadoop.log.dir', conf.expand('${hadoop.log.dir}/userlogs', 'the path of userlogs'));
+    const [root] = conf.directories(
+      'hadoop.log.dir',
+      conf.expand('${hadoop.log.dir}/userlogs', 'the path of userlogs'),
+    );
     draft.roots.push({ path: root, layout: 'hadoop', localDirs: conf.directories('mapred.local.dir') });
   }
   const hours = conf.number('mapred.userlog.retain.hours') ?? 0;

@@ -14,22 +14,35 @@ import { print, printTable } from './output.js';
 
 const SHOWN = 20;
 
-export async function init(given: string | undefined, options: Sources & { config?: string; yes?: boolean }): Promise<void> {
+export async function init(
+  given: string | undefined,
+  options: Sources & { config?: string; yes?: boolean },
+): Promise<void> {
   const file = path.resolve(options.config ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME);
   const directory = given === undefined ? undefined : path.resolve(given);
-  if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory()) throw new UsageError(`${directory} is not a directory`);
+  if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory())
+    throw new UsageError(`${directory} is not a directory`);
   const existing = directory === undefined ? undefined : configWithRoot(directory, options.config);
   if (!existing && fs.existsSync(file)) {
-    const advice = directory === undefined ? 'pass --config with another name' : `add ${directory} to its "roots" and run this again, or pass --config with another name`;
+    const advice =
+      directory === undefined
+        ? 'pass --config with another name'
+        : `add ${directory} to its "roots" and run this again, or pass --config with another name`;
     throw new UsageError(`${file} exists, and is never overwritten; ${advice}`);
   }
   const text = existing ? undefined : draftConfig(directory, file, options);
   const config = existing ?? parseConfig(text ?? '', file);
-  const roots = existing ? config.roots.filter((root) => realPath(root.path) === realPath(directory ?? '')) : config.roots;
+  const roots = existing
+    ? config.roots.filter((root) => realPath(root.path) === realPath(directory ?? ''))
+    : config.roots;
 
-  const losses = await rehearse({ ...config, roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })) });
+  const losses = await rehearse({
+    ...config,
+    roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })),
+  });
   const isOnTrust = directory !== undefined || roots.some(({ layout }) => layout === 'plain');
-  if (losses > 0 && isOnTrust && !options.yes) throw new UsageError('nothing was written. If all that may go, run this again with --yes');
+  if (losses > 0 && isOnTrust && !options.yes)
+    throw new UsageError('nothing was written. If all that may go, run this again with --yes');
   for (const root of roots.filter(({ layout }) => layout === 'plain')) {
     createRoot(root.path);
     markRoot(root.path);
@@ -64,7 +77,9 @@ async function rehearse(config: Config): Promise<number> {
   if (losses.length > 0) {
     printTable(EVENT_HEADINGS, losses.slice(0, SHOWN).map(eventCells));
     const bytes = losses.reduce((sum, { freedBytes = 0 }) => sum + freedBytes, 0);
-    print(`A first pass would take ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`);
+    print(
+      `A first pass would take ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`,
+    );
   } else print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
   return losses.length;
 }

@@ -6,7 +6,7 @@ import { isSameFile } from '../linux/stat.js';
 import type { Range } from '../model/file.js';
 import { Pace } from '../monitor/pace.js';
 import { markerFor } from '../policy/kept-ranges.js';
-import { printable } from '../policy/wording.js';
+import { printableText } from '../policy/wording.js';
 import { NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines } from '../reports/logs.js';
 import { findTask, type Match, type Survey, surveyOf } from '../reports/survey.js';
 import { namedTask } from './named-task.js';
@@ -15,9 +15,14 @@ const POLL_MS = 200;
 /** Long enough after a task's last process for the agent's note on a kill. */
 const LINGER_MS = 1000;
 
-export async function logs(name: string, file = 'stdout', options: { config?: string; tail?: string | true; follow?: boolean }): Promise<void> {
+export async function logs(
+  name: string,
+  file = 'stdout',
+  options: { config?: string; tail?: string | true; follow?: boolean },
+): Promise<void> {
   const lines = options.tail === true ? '10' : options.tail;
-  if (lines !== undefined && !/^\d+$/.test(lines)) throw new UsageError(`--tail: "${lines}" is not a number of lines; write one such as 50`);
+  if (lines !== undefined && !/^\d+$/.test(lines))
+    throw new UsageError(`--tail: "${lines}" is not a number of lines; write one such as 50`);
   const { surveyed, match } = await namedTask(loadConfig(options.config), name);
   const log = openLog(match, file);
   const show = createPrinter();
@@ -25,22 +30,35 @@ export async function logs(name: string, file = 'stdout', options: { config?: st
   if (options.follow) await follow(surveyed, match, file, log, show);
 }
 
-async function follow({ config, roots, inventory }: Survey, first: Match, file: string, opened: OpenLog, show: ReturnType<typeof createPrinter>): Promise<void> {
+async function follow(
+  { config, roots, inventory }: Survey,
+  first: Match,
+  file: string,
+  opened: OpenLog,
+  show: ReturnType<typeof createPrinter>,
+): Promise<void> {
   let log = opened;
   let match: Match | undefined = first;
   let runningAtMs = first.task.state === 'running' ? performance.now() : Infinity;
   while (match && match.task.state !== 'finished' && performance.now() - runningAtMs < LINGER_MS) {
     await setTimeout(POLL_MS);
     const { parent } = first.place;
-    await inventory.refresh(new Pace(), (task) => task.home.parent === parent && (task.who.id !== '' || task.home.layout.parseIndex !== undefined));
-    match = findTask(surveyOf(config, roots, inventory), `${first.place.layout.root.path}/${parent && `${parent}/`}${first.place.name}`);
+    await inventory.refresh(
+      new Pace(),
+      (task) => task.home.parent === parent && (task.who.id !== '' || task.home.layout.parseIndex !== undefined),
+    );
+    match = findTask(
+      surveyOf(config, roots, inventory),
+      `${first.place.layout.root.path}/${parent && `${parent}/`}${first.place.name}`,
+    );
     if (match?.task.state === 'running') runningAtMs = performance.now();
     const next = match && reopen(match, file);
     if (!next) continue;
     const isSame = isSameFile(log.file.stat, next.file.stat);
     // The name now has a rotation's successor, or the truncated copy. The old file has whatever we have not shown.
     if (!isSame) await show(log, { start: log.end, end: log.file.length() });
-    if (isSame || match?.task.state === 'running') await show(next, { start: isSame && next.end >= log.end ? log.end : next.start, end: next.end });
+    if (isSame || match?.task.state === 'running')
+      await show(next, { start: isSame && next.end >= log.end ? log.end : next.start, end: next.end });
     log.close();
     log = next;
   }
@@ -58,13 +76,13 @@ function reopen(match: Match, file: string): OpenLog | undefined {
 /** A pipe gets the bytes as they are. A terminal gets text, so that a log cannot give it orders. */
 function createPrinter(): (log: OpenLog, range: Range) => Promise<void> {
   const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
-  const harmless = (bytes: Buffer): string => decoder.decode(bytes, { stream: true }).replace(/\r\n/g, '\n').replace(/[^\n\t]+/g, printable);
   let endsLine = true;
   return async (log, range) => {
     for (const piece of piecesOf(log.file, range)) {
       const bytes = typeof piece === 'number' ? Buffer.from(`${endsLine ? '' : '\n'}${markerFor(piece)}`) : piece;
       endsLine = bytes.at(-1) === 0x0a;
-      if (!process.stdout.write(process.stdout.isTTY ? harmless(bytes) : bytes)) await once(process.stdout, 'drain');
+      if (!process.stdout.write(process.stdout.isTTY ? printableText(decoder.decode(bytes, { stream: true })) : bytes))
+        await once(process.stdout, 'drain');
     }
   };
 }

@@ -1,5 +1,6 @@
 import { Command, Option } from 'commander';
 import { define, defineReport, lazy } from './define.js';
+import { defineHistory } from './history/commands.js';
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -11,12 +12,17 @@ export function createProgram(version: string): Command {
     .enablePositionalOptions()
     .option('-c, --config <file>', 'the configuration file')
     .hook('preAction', (top, command) => {
-      if (command.getOptionValue('config') === undefined) command.setOptionValue('config', top.getOptionValue('config'));
+      if (command.getOptionValue('config') === undefined)
+        command.setOptionValue('config', top.getOptionValue('config'));
     })
-    .addHelpText('after', '\nExamples:\n  tasklogs init /var/log/tasks\n  tasklogs sweep --dry-run\n  tasklogs start\n  tasklogs explain TASK');
+    .addHelpText(
+      'after',
+      '\nExamples:\n  tasklogs init /var/log/tasks\n  tasklogs sweep --dry-run\n  tasklogs start\n  tasklogs explain TASK',
+    );
   defineActing(program);
   defineReports(program);
   defineOperating(program);
+  defineHistory(program);
   return program;
 }
 
@@ -24,11 +30,23 @@ function defineActing(program: Command): void {
   define(program, 'start', 'run the daemon in the foreground; SIGHUP reloads', 'start', 'start --dry-run')
     .option('--dry-run', 'report what it would do, and change no task')
     .action(lazy(() => import('./start.js'), 'start'));
-  defineReport(program, 'sweep', 'make one pass, and say what was done and what was left alone', 'sweep --dry-run', 'sweep --json')
+  defineReport(
+    program,
+    'sweep',
+    'make one pass, and say what was done and what was left alone',
+    'sweep --dry-run',
+    'sweep --json',
+  )
     .option('--dry-run', 'report what it would do, and change nothing')
     .option('--all', 'list every task, not only the first 50')
     .action(lazy(() => import('./sweep.js'), 'sweep'));
-  define(program, 'run <command...>', 'run a command as a task, and exit with its status', 'run -- yes', 'run --job nightly --task load --file-limit 100MiB -- ./load.sh')
+  define(
+    program,
+    'run <command...>',
+    'run a command as a task, and exit with its status',
+    'run -- yes',
+    'run --job nightly --task load --file-limit 100MiB -- ./load.sh',
+  )
     .passThroughOptions()
     .option('--task <id>', 'a name that no other task has')
     .option('--job <id>', 'the job that it is part of')
@@ -38,17 +56,39 @@ function defineActing(program: Command): void {
 }
 
 function defineReports(program: Command): void {
-  defineReport(program, 'status', 'show usage against limits, per disk, user and task', 'status', 'status --user etl --all')
+  defineReport(
+    program,
+    'status',
+    'show usage against limits, per disk, user and task',
+    'status',
+    'status --user etl --all',
+  )
     .option('--user <name>', "list only this user's tasks")
     .option('--all', 'list every task, not only the running and the largest')
     .action(lazy(() => import('./status.js'), 'status'));
-  define(program, 'logs <task> [file]', "print one attempt's log; stdout unless another is named", 'logs load stderr --tail 50', 'logs load --follow')
+  define(
+    program,
+    'logs <task> [file]',
+    "print one attempt's log; stdout unless another is named",
+    'logs load stderr --tail 50',
+    'logs load --follow',
+  )
     .option('-n, --tail [lines]', 'only the last lines; 10 unless a number follows')
     .option('-f, --follow', 'go on until the task ends')
     .action(lazy(() => import('./logs.js'), 'logs'));
-  defineReport(program, 'explain <task>', 'say which settings apply to a task, what was done to it and when it goes', 'explain load')
-    .action(lazy(() => import('./explain.js'), 'explain'));
-  defineReport(program, 'events', 'print the journal', 'events --type task.killed --since 24h', 'events --follow --json')
+  defineReport(
+    program,
+    'explain <task>',
+    'say which settings apply to a task, what was done to it and when it goes',
+    'explain load',
+  ).action(lazy(() => import('./explain.js'), 'explain'));
+  defineReport(
+    program,
+    'events',
+    'print the journal',
+    'events --type task.killed --since 24h',
+    'events --follow --json',
+  )
     .option('--type <type>', 'such as task.killed or "logs.*"; may be repeated', collect)
     .option('--task <id>', 'of this task; * and ? match')
     .option('--user <name>', "of this user's tasks")
@@ -59,9 +99,13 @@ function defineReports(program: Command): void {
     .action(lazy(() => import('./events.js'), 'events'));
   defineReport(program, 'health', 'say whether this node can take another task', 'health', 'health --format hadoop')
     .addOption(new Option('--format <format>', 'as a health script or a plugin').choices(['hadoop', 'nagios']))
-    .addOption(new Option('--fail-on <status>', 'what counts as unhealthy').choices(['warning', 'critical']).default('critical'))
+    .addOption(
+      new Option('--fail-on <status>', 'what counts as unhealthy').choices(['warning', 'critical']).default('critical'),
+    )
     .action(lazy(() => import('./health.js'), 'health'));
-  define(program, 'ui', "print the web page's address, with its token", 'ui').action(lazy(() => import('./ui.js'), 'ui'));
+  define(program, 'ui', "print the web page's address, with its token", 'ui').action(
+    lazy(() => import('./ui.js'), 'ui'),
+  );
 }
 
 function defineOperating(program: Command): void {
@@ -73,7 +117,14 @@ function defineOperating(program: Command): void {
     .option('--for <duration>', 'how long', '1h')
     .option('--resume', 'end the pause')
     .action(lazy(() => import('./brakes.js'), 'pause'));
-  define(program, 'init [directory]', 'write a configuration, and mark a plain root', 'init /var/log/tasks', 'init --hadoop-conf /etc/hadoop/conf -D yarn.log.dir=/var/log/yarn', 'init --spark-home /opt/spark')
+  define(
+    program,
+    'init [directory]',
+    'write a configuration, and mark a plain root',
+    'init /var/log/tasks',
+    'init --hadoop-conf /etc/hadoop/conf -D yarn.log.dir=/var/log/yarn',
+    'init --spark-home /opt/spark',
+  )
     .addOption(new Option('--layout <layout>', "the directory's layout").choices(['plain', 'hadoop', 'spark']))
     .option('--pattern <pattern>', 'where a plain root has its tasks, such as {user}/{job}/{task}')
     .option('--hadoop-conf <directory>', "take roots and settings from Hadoop's or YARN's XML files")

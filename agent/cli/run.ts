@@ -6,7 +6,7 @@ import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
 import { isOff, parseLimit } from '../config/units.js';
-import { UsageError } from '../config/usage-error.js';
+import { parseOption, UsageError } from '../config/usage-error.js';
 import { NOTICE } from '../layouts/file-names.js';
 import { closeRoot, createRoot, openRoot } from '../layouts/places.js';
 import { isHidden, PID_FILE, plainLayout, TASK_FILE } from '../layouts/plain.js';
@@ -15,7 +15,6 @@ import { codeOf } from '../linux/sys.js';
 import { userName } from '../linux/users.js';
 import type { Root } from '../model/config.js';
 import { messageOf, printable } from '../policy/wording.js';
-import { parseOption } from './options.js';
 
 interface Options {
   config?: string;
@@ -37,7 +36,14 @@ export async function run([program = '', ...args]: string[], options: Options): 
   const fileLimit = parseOption('--file-limit', options.fileLimit, size);
   const retainSize = parseOption('--retain-size', options.retainSize, size);
   const stamp = new Date().toISOString().replace(/[-:]|\..*/g, '');
-  const task = options.task ?? `${path.basename(program).replace(/^\.|[^\w.-]/g, '').slice(0, 40) || 'task'}-${stamp}-${process.pid}`;
+  const task =
+    options.task ??
+    `${
+      path
+        .basename(program)
+        .replace(/^\.|[^\w.-]/g, '')
+        .slice(0, 40) || 'task'
+    }-${stamp}-${process.pid}`;
   const directory = createTask(root, task, options.job);
 
   const write = (name: string, text: string): void => fs.writeFileSync(`${directory}/${name}`, text, { flag: 'wx' });
@@ -56,7 +62,8 @@ export async function run([program = '', ...args]: string[], options: Options): 
     const [code, signal] = await exit;
     process.exitCode = code ?? 128 + os.constants.signals[signal ?? 'SIGKILL'];
     const mayBeKilled = !cancellation.ending && (process.exitCode === 128 + 15 || process.exitCode === 128 + 9);
-    for (let waited = 0; mayBeKilled && waited < LAST_NOTICE_MS && !notices.show().includes('] killed: '); waited += 10) await sleep(10);
+    for (let waited = 0; mayBeKilled && waited < LAST_NOTICE_MS && !notices.show().includes('] killed: '); waited += 10)
+      await sleep(10);
     await cancellation.ending?.();
   } catch (error) {
     say(`cannot run ${program}: ${codeOf(error) === 'ENOENT' ? 'it was not found' : messageOf(error)}`);
@@ -68,11 +75,23 @@ export async function run([program = '', ...args]: string[], options: Options): 
 }
 
 function createTask(root: Root, task: string, job: string | undefined): string {
-  for (const [flag, name] of [['--task', task], ['--job', job ?? 'job']] as const) {
-    if (!name || name.includes('/') || isHidden(name)) throw new UsageError(`${flag}: write a name with no slash, that does not start with a dot`);
+  for (const [flag, name] of [
+    ['--task', task],
+    ['--job', job ?? 'job'],
+  ] as const) {
+    if (!name || name.includes('/') || isHidden(name))
+      throw new UsageError(`${flag}: write a name with no slash, that does not start with a dot`);
   }
-  const fields: Record<string, string> = { '{task}': task, '{job}': job ?? task, '{user}': userName(process.geteuid?.() ?? 0), '*': 'run' };
-  const directory = path.join(root.path, (root.pattern ?? '{task}').replace(/\{\w+\}|\*/g, (field) => fields[field] ?? ''));
+  const fields: Record<string, string> = {
+    '{task}': task,
+    '{job}': job ?? task,
+    '{user}': userName(process.geteuid?.() ?? 0),
+    '*': 'run',
+  };
+  const directory = path.join(
+    root.path,
+    (root.pattern ?? '{task}').replace(/\{\w+\}|\*/g, (field) => fields[field] ?? ''),
+  );
   createRoot(root.path);
   const layout = plainLayout(root);
   openRoot(layout);
@@ -92,7 +111,8 @@ function passOnSignals(child: ChildProcess, graceMs: number): { ending?: () => P
       cancellation.ending ??= async () => {
         await sent;
         const deadlineMs = performance.now() + graceMs;
-        while (performance.now() < deadlineMs && tryTo(() => process.kill(-(child.pid ?? Number.NaN), 0))) await sleep(10);
+        while (performance.now() < deadlineMs && tryTo(() => process.kill(-(child.pid ?? Number.NaN), 0)))
+          await sleep(10);
         await endOwnTree(child, 'SIGKILL');
       };
       forced.unref();
@@ -110,7 +130,8 @@ class Notices {
   show(): string {
     tryTo(() => {
       const text = fs.statSync(this.file).isFile() ? fs.readFileSync(this.file, 'utf8').replace(/[^\n]*$/, '') : '';
-      for (const line of text.slice(this.shown.length).split('\n').slice(0, -1)) process.stderr.write(`${printable(line)}\n`);
+      for (const line of text.slice(this.shown.length).split('\n').slice(0, -1))
+        process.stderr.write(`${printable(line)}\n`);
       this.shown = text;
     });
     return this.shown;

@@ -97,19 +97,19 @@ class Daemon {
   private async keepHistory(): Promise<void> {
     const { signal } = this.stopping;
     const alarm = new Alarm(signal);
-    const reported = new Set<string>();
-    const report = (problem: Report): void => {
-      const key = `${problem.path ?? ''} ${problem.reason}`;
-      if (!reported.has(key) && reported.size < 1000) this.report(problem);
-      if (reported.size < 1000) reported.add(key);
-    };
     do {
       const { history } = this.config;
       if (!history) continue;
       await this.attempt('keeping history', async () => {
         const { maintainHistory } = await import('../history/maintain.js');
         const dryRun = this.dryRun || this.monitor.isPaused();
-        const { added, closed, retired } = await maintainHistory(history, { nowMs: Date.now(), dryRun, report, signal });
+        const report = this.report.bind(this);
+        const { added, closed, retired } = await maintainHistory(history, {
+          nowMs: Date.now(),
+          dryRun,
+          report,
+          signal,
+        });
         if (!dryRun && added + closed + retired > 0) this.log.say('info', 'history', { added, closed, retired });
       });
     } while (await alarm.wait(this.config.timing.interval));
@@ -118,8 +118,12 @@ class Daemon {
   private async serve(): Promise<void> {
     if (!this.config.http) return;
     const { Site } = await import('../web/site.js');
-    const dropped = (): Record<string, number> => ({ log: this.log.output.dropped, journal: this.outlets.journal.dropped });
-    this.site = await Site.start(this.config, this.config.http, { isLive: () => this.isLive(), dropped });
+    const dropped = (): Record<string, number> => ({
+      log: this.log.output.dropped,
+      journal: this.outlets.journal.dropped,
+    });
+    this.site = new Site(this.config.stateDir, { isLive: () => this.isLive(), dropped });
+    await this.site.listen(this.config.http);
   }
 
   private reload(): void {
@@ -137,7 +141,11 @@ class Daemon {
       this.log.sayLimits(this.config, this.dryRun);
       this.log.say('info', 'reloaded');
     } catch (error) {
-      this.report({ type: 'agent.error', path: this.config.file, reason: `the old settings stay, because the new are wrong: ${messageOf(error)}` });
+      this.report({
+        type: 'agent.error',
+        path: this.config.file,
+        reason: `the old settings stay, because the new are wrong: ${messageOf(error)}`,
+      });
     }
     notify('READY=1');
   }
@@ -163,7 +171,8 @@ class Daemon {
       this.failures.delete(what);
     } catch (error) {
       const reason = `${what} failed: ${messageOf(error)}`;
-      if (!this.stopping.signal.aborted && this.failures.get(what) !== reason) this.report({ type: 'agent.error', reason });
+      if (!this.stopping.signal.aborted && this.failures.get(what) !== reason)
+        this.report({ type: 'agent.error', reason });
       this.failures.set(what, reason);
     }
   }

@@ -46,11 +46,22 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
   print();
   printTable(
     ['USER', '>TASKS', '>LOGS', 'OF ALL LOGS'],
-    users.slice(0, options.all ? undefined : USERS_SHOWN).map((user) => [user.user, String(user.tasks), formatBytes(user.usageBytes), plain(bar(user.usageBytes, node.usageBytes))]),
+    users
+      .slice(0, options.all ? undefined : USERS_SHOWN)
+      .map((user) => [
+        user.user,
+        String(user.tasks),
+        formatBytes(user.usageBytes),
+        plain(bar(user.usageBytes, node.usageBytes)),
+      ]),
   );
   print();
-  printTable(['TASK', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'], shown.map(reportOf).map(taskCells));
-  if (shown.length < tasks.length) print(`… and ${count(tasks.length - shown.length, 'smaller task')}; --all lists them`, 'dim');
+  printTable(
+    ['TASK', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'],
+    shown.map(reportOf).map(taskCells),
+  );
+  if (shown.length < tasks.length)
+    print(`… and ${count(tasks.length - shown.length, 'smaller task')}; --all lists them`, 'dim');
 }
 
 /** Twice, because CPU use is the difference between two samples. */

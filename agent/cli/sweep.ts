@@ -24,10 +24,16 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
   const most = options.all || options.json ? Infinity : SHOWN;
   const progress = new Progress();
   const tally = new Tally(most);
-  const monitor = new TaskLogsMonitor(config, { dryRun: options.dryRun, onEvent, onProgress: progress.update.bind(progress) });
+  const monitor = new TaskLogsMonitor(config, {
+    dryRun: options.dryRun,
+    onEvent,
+    onProgress: progress.update.bind(progress),
+  });
   const outlets = options.dryRun
     ? undefined
-    : new (await import('../events/outlets.js')).Outlets(config, ({ hook, reason }) => process.stderr.write(`tasklogs: hooks[${hook}]: ${printable(reason)}\n`));
+    : new (await import('../events/outlets.js')).Outlets(config, ({ hook, reason }) =>
+        process.stderr.write(`tasklogs: hooks[${hook}]: ${printable(reason)}\n`),
+      );
   function onEvent(event: AgentEvent): void {
     outlets?.send(event);
     tally.add(event, !options.json);
@@ -42,11 +48,19 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
     const summary = { ...tally.counts, sealed: pass.sealed, freedBytes: tally.freedBytes, history };
     if (options.json) {
       for (const skipped of leftAlone(pass, tally, most)) printJson({ type: 'task.skipped', ...skipped });
-      printJson({ type: 'sweep.summary', dryRun: pass.dryRun || undefined, ...summary, failures: pass.failures + failingRoots.length });
+      printJson({
+        type: 'sweep.summary',
+        dryRun: pass.dryRun || undefined,
+        ...summary,
+        failures: pass.failures + failingRoots.length,
+      });
     } else printForPeople(pass, tally, most, history);
     // These may have been reported by an earlier sweep, and so not be among this one's events.
     for (const { reason } of failingRoots) process.stderr.write(`tasklogs: ${printable(reason)}\n`);
-    if (pass.failures > 0) process.stderr.write(`tasklogs: ${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"\n`);
+    if (pass.failures > 0)
+      process.stderr.write(
+        `tasklogs: ${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"\n`,
+      );
     if (pass.failures + failingRoots.length > 0) process.exitCode = 1;
   } finally {
     await outlets?.close(DELIVER_WITHIN_MS);
@@ -73,10 +87,20 @@ class Tally {
   }
 }
 
-async function sweepHistory({ history }: Config, pass: Pass, onEvent: (event: AgentEvent) => void): Promise<Record<string, number> | undefined> {
+async function sweepHistory(
+  { history }: Config,
+  pass: Pass,
+  onEvent: (event: AgentEvent) => void,
+): Promise<Record<string, number> | undefined> {
   if (!history) return undefined;
   const { maintainHistory } = await import('../history/maintain.js');
-  return { ...(await maintainHistory(history, { nowMs: Date.now(), dryRun: pass.dryRun, report: (report) => onEvent(stamp(report, Date.now())) })) };
+  return {
+    ...(await maintainHistory(history, {
+      nowMs: Date.now(),
+      dryRun: pass.dryRun,
+      report: (report) => onEvent(stamp(report, Date.now())),
+    })),
+  };
 }
 
 function* leftAlone({ tasks, nowMs, around }: Pass, { touched }: Tally, most: number): Generator<Skipped> {
@@ -86,8 +110,10 @@ function* leftAlone({ tasks, nowMs, around }: Pass, { touched }: Tally, most: nu
   }
   const left = tasks.filter((task) => task.state !== 'gone' && (touched.size === 0 || !touched.has(task.path)));
   // Of many, the sealed ones are the least likely to puzzle.
-  const first = left.length > most ? [...left.filter((task) => !task.sealed), ...left.filter((task) => task.sealed)] : left;
-  for (const task of first.slice(0, most)) yield { task: task.who.id, path: task.path, reason: whyLeft(task, around.config, nowMs) };
+  const first =
+    left.length > most ? [...left.filter((task) => !task.sealed), ...left.filter((task) => task.sealed)] : left;
+  for (const task of first.slice(0, most))
+    yield { task: task.who.id, path: task.path, reason: whyLeft(task, around.config, nowMs) };
   if (left.length > most) yield { path: '…', reason: `${count(left.length - most, 'more task')}; --all lists them` };
 }
 
@@ -98,14 +124,24 @@ function printForPeople(pass: Pass, tally: Tally, most: number, history: Record<
   }
   const skipped = [...leftAlone(pass, tally, most)];
   if (skipped.length > 0) {
-    printTable(['LEFT ALONE', 'WHY'], skipped.map(({ task, path, reason }) => [task ?? path, reason]));
+    printTable(
+      ['LEFT ALONE', 'WHY'],
+      skipped.map(({ task, path, reason }) => [task ?? path, reason]),
+    );
     print();
   }
   for (const { reason } of pass.pressure) print(`Under pressure: ${reason}.`, 'red');
   const listed = (counts: Record<string, number>): string =>
-    Object.entries(counts).flatMap(([verb, number]) => (number > 0 ? `${verb} ${number.toLocaleString('en-US')}` : [])).join(', ') || 'nothing to do';
-  const mode = pass.dryRun ? (pass.around.isPaused() ? 'Paused, so nothing was changed. ' : 'Dry run, so nothing was changed. ') : '';
+    Object.entries(counts)
+      .flatMap(([verb, number]) => (number > 0 ? `${verb} ${number.toLocaleString('en-US')}` : []))
+      .join(', ') || 'nothing to do';
+  const mode = pass.dryRun
+    ? pass.around.isPaused()
+      ? 'Paused, so nothing was changed. '
+      : 'Dry run, so nothing was changed. '
+    : '';
   const freed = tally.freedBytes > 0 ? `; ${formatBytes(tally.freedBytes)} freed` : '';
-  if (pass.around.config.roots.length > 0) print(`${mode}${count(pass.tasks.length, 'task')}: ${listed({ ...tally.counts, sealed: pass.sealed })}${freed}.`);
+  if (pass.around.config.roots.length > 0)
+    print(`${mode}${count(pass.tasks.length, 'task')}: ${listed({ ...tally.counts, sealed: pass.sealed })}${freed}.`);
   if (history) print(`${mode}History: ${listed(history)}.`);
 }

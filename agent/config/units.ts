@@ -81,6 +81,11 @@ export function parseTime(value: string, nowMs: number): number {
   throw wrong(value, 'a time', 'a date such as 2026-03-01, a UTC time such as 2026-03-01T12:00, or an age such as 2h');
 }
 
+/** The end of a range, which is not part of it. A date alone means the whole of that day. */
+export function parseUntil(value: string, nowMs: number): number {
+  return parseTime(value, nowMs) + (/^\d{4}-\d\d-\d\d$/.test(value.trim()) ? 86_400_000 : 0);
+}
+
 function wrong(value: Typed, what: string, advice: string): Error {
   const comma = /\d,\d/.test(String(value)) ? ', with no comma' : '';
   return new Error(`${JSON.stringify(value)} is not ${what}; write ${advice}${comma}`);

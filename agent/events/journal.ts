@@ -35,7 +35,10 @@ export class JournalWriter implements Destination {
     const path = `${this.stateDir}/${FILE}`;
     fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
     if ((fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0) >= MAX_FILE_BYTES) fs.renameSync(path, `${path}.1`);
-    const fd = fs.openSync(path, fs.constants.O_RDWR | fs.constants.O_APPEND | fs.constants.O_CREAT | fs.constants.O_NOFOLLOW);
+    const fd = fs.openSync(
+      path,
+      fs.constants.O_RDWR | fs.constants.O_APPEND | fs.constants.O_CREAT | fs.constants.O_NOFOLLOW,
+    );
     try {
       const { size } = fs.fstatSync(fd);
       const last = Buffer.from('\n');
@@ -59,11 +62,17 @@ export interface Reading {
 }
 
 /** Oldest first. Lines that are cut short or garbled are skipped. */
-export async function* readJournal(stateDir: string, { containing = '', follow, lastBytes }: Reading = {}): AsyncGenerator<AgentEvent> {
+export async function* readJournal(
+  stateDir: string,
+  { containing = '', follow, lastBytes }: Reading = {},
+): AsyncGenerator<AgentEvent> {
   const path = `${stateDir}/${FILE}`;
-  const files = [lastBytes === undefined ? openIfThere(`${path}.1`) : undefined, openIfThere(path)].filter((fd) => fd !== undefined);
+  const files = [lastBytes === undefined ? openIfThere(`${path}.1`) : undefined, openIfThere(path)].filter(
+    (fd) => fd !== undefined,
+  );
   const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-  let offset = files[0] === undefined || lastBytes === undefined ? 0 : Math.max(0, fs.fstatSync(files[0]).size - lastBytes);
+  let offset =
+    files[0] === undefined || lastBytes === undefined ? 0 : Math.max(0, fs.fstatSync(files[0]).size - lastBytes);
   try {
     for (;;) {
       const [fd] = files;
@@ -71,7 +80,8 @@ export async function* readJournal(stateDir: string, { containing = '', follow, 
       const whole = chunk.subarray(0, length).lastIndexOf(0x0a) + 1 || (length === CHUNK_BYTES ? length : 0);
       if (whole > 0) {
         offset += whole;
-        if (chunk.subarray(0, whole).includes(containing)) yield* eventsIn(chunk.toString('utf8', 0, whole), containing);
+        if (chunk.subarray(0, whole).includes(containing))
+          yield* eventsIn(chunk.toString('utf8', 0, whole), containing);
         await nextTurn();
       } else if (fd !== undefined && files.length > 1) {
         fs.closeSync(fd);
@@ -91,7 +101,10 @@ export async function* readJournal(stateDir: string, { containing = '', follow, 
 
 function* eventsIn(text: string, containing: string): Generator<AgentEvent> {
   for (const line of text.split('\n')) {
-    const event = line && line.includes(containing) ? (parseState(line) as Partial<AgentEvent> & { level?: string } | null) : undefined;
+    const event =
+      line && line.includes(containing)
+        ? (parseState(line) as (Partial<AgentEvent> & { level?: string }) | null)
+        : undefined;
     if (![event?.time, event?.type, event?.reason].every((field) => typeof field === 'string')) continue;
     delete event?.level;
     yield event as AgentEvent;

@@ -22,13 +22,30 @@ export interface PassResult extends Snapshot {
 
 export class Metrics {
   readonly registry = new Registry();
-  private readonly events = this.counter('events_total', 'Events, by type, with those of a rehearsal apart.', 'type', 'dry_run');
+  private readonly events = this.counter(
+    'events_total',
+    'Events, by type, with those of a rehearsal apart.',
+    'type',
+    'dry_run',
+  );
   private readonly kills = this.counter('kills_total', 'Tasks killed.');
   private readonly freed = this.counter('freed_bytes_total', 'Bytes freed, by step.', 'step');
   private readonly hookFailures = this.counter('hook_failures_total', 'Failed tries to deliver an alert.');
-  private readonly dropped = this.counter('dropped_lines_total', 'Lines and alerts that were lost, by outlet.', 'outlet');
-  private readonly overshoot = this.histogram('kill_overshoot_bytes', 'Bytes past the limit at each kill.', [18, 20, 22, 24, 26, 28, 30].map((power) => 2 ** power));
-  private readonly duration = this.histogram('pass_duration_seconds', 'The time of one pass.', [0.01, 0.05, 0.25, 1, 5, 30, 120]);
+  private readonly dropped = this.counter(
+    'dropped_lines_total',
+    'Lines and alerts that were lost, by outlet.',
+    'outlet',
+  );
+  private readonly overshoot = this.histogram(
+    'kill_overshoot_bytes',
+    'Bytes past the limit at each kill.',
+    [18, 20, 22, 24, 26, 28, 30].map((power) => 2 ** power),
+  );
+  private readonly duration = this.histogram(
+    'pass_duration_seconds',
+    'The time of one pass.',
+    [0.01, 0.05, 0.25, 1, 5, 30, 120],
+  );
   private readonly lastGood = this.gauge('last_good_pass_timestamp_seconds', 'When a pass last ended with no failure.');
   private readonly tasks = this.gauge('tasks', 'Tasks, by state.', 'state');
   private readonly usage = this.gauge('usage_bytes', 'What all logs take.');
@@ -53,7 +70,13 @@ export class Metrics {
     this.dropped.inc({ outlet: 'hooks' }, 0);
   }
 
-  onEvent({ type, dryRun = false, freedBytes = 0, sizeBytes = 0, limitBytes = 0 }: Omit<AgentEvent, 'dryRun'> & { dryRun?: boolean }): void {
+  onEvent({
+    type,
+    dryRun = false,
+    freedBytes = 0,
+    sizeBytes = 0,
+    limitBytes = 0,
+  }: Omit<AgentEvent, 'dryRun'> & { dryRun?: boolean }): void {
     this.events.inc({ type, dry_run: String(dryRun) });
     if (dryRun) return;
     const step = STEPS[type];

@@ -23,7 +23,9 @@ export class Outlets {
   configure(config: Config): void {
     const earlier = this.couriers;
     this.couriers = config.hooks.map((hook, position) => {
-      const twins = config.hooks.slice(0, position).filter((other) => Courier.identify(other) === Courier.identify(hook));
+      const twins = config.hooks
+        .slice(0, position)
+        .filter((other) => Courier.identify(other) === Courier.identify(hook));
       const spool = `alerts-${Courier.identify(hook)}-${twins.length}.json`;
       const courier = earlier.find((one) => one.spool === spool) ?? new Courier(config.stateDir, spool, this.onFailure);
       return courier.serve(hook, position, config.hooks);

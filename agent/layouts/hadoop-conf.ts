@@ -34,7 +34,8 @@ export class HadoopConf {
     if (files.length === 0) throw new UsageError(`${directory} has none of ${FILES.join(', ')}`);
     const properties = files.flatMap((file) => readFile(file, 0));
     this.values = mergeProperties(properties.map((one) => ({ ...one, name: NEW_NAMES.get(one.name) ?? one.name })));
-    this.usesYarn = files.some((file) => file.endsWith('yarn-site.xml')) || this.values.get('mapreduce.framework.name') === 'yarn';
+    this.usesYarn =
+      files.some((file) => file.endsWith('yarn-site.xml')) || this.values.get('mapreduce.framework.name') === 'yarn';
   }
 
   get(key: string): string | undefined {
@@ -46,14 +47,19 @@ export class HadoopConf {
   number(key: string): number | undefined {
     const text = this.get(key);
     const [, sign, digits] = /^(-?)(\d+(?:\.\d+)?|0x[\da-f]+)$/i.exec(text ?? '') ?? [];
-    if (text !== undefined && !digits) throw new UsageError(`${key} is "${text}", which is not a number; correct it, or pass -D ${key}=NUMBER`);
+    if (text !== undefined && !digits)
+      throw new UsageError(`${key} is "${text}", which is not a number; correct it, or pass -D ${key}=NUMBER`);
     return digits === undefined ? undefined : Number(digits) * (sign ? -1 : 1);
   }
 
   directories(key: string, list = this.get(key) ?? ''): string[] {
-    const paths = list.split(',').map((entry) => entry.trim().replace(/^file:(\/\/)?/, '')).filter(Boolean);
+    const paths = list
+      .split(',')
+      .map((entry) => entry.trim().replace(/^file:(\/\/)?/, ''))
+      .filter(Boolean);
     const wrong = paths.length === 0 ? '' : paths.find((entry) => !path.isAbsolute(entry));
-    if (wrong !== undefined) throw new UsageError(`${key} has "${wrong}", which is not an absolute local path; pass -D ${key}=DIR`);
+    if (wrong !== undefined)
+      throw new UsageError(`${key} has "${wrong}", which is not an absolute local path; pass -D ${key}=DIR`);
     return [...new Set(paths.map((entry) => path.resolve(entry)))];
   }
 
@@ -64,10 +70,13 @@ export class HadoopConf {
       const [variable, name = ''] = /\$\{([^ $}]+)\}/.exec(value) ?? [];
       if (variable === undefined) return value;
       const found = this.lookUp(name) ?? fromEnvironment(name);
-      if (found === undefined) throw new UsageError(`${key} needs ${variable}, which only Hadoop's own JVM knows; pass -D ${name}=VALUE`);
+      if (found === undefined)
+        throw new UsageError(`${key} needs ${variable}, which only Hadoop's own JVM knows; pass -D ${name}=VALUE`);
       value = value.replace(variable, () => found);
     }
-    throw new UsageError(`${key} has more than ${MAX_SUBSTITUTIONS} variables, or refers to itself; pass -D ${key}=VALUE`);
+    throw new UsageError(
+      `${key} has more than ${MAX_SUBSTITUTIONS} variables, or refers to itself; pass -D ${key}=VALUE`,
+    );
   }
 
   private lookUp(name: string): string | undefined {

@@ -68,7 +68,11 @@ export function hadoopLayout(root: Root): Layout {
       const job = jobOf(home.name);
       const xml = cached(jobFiles, job, () => readJob(job));
       const facts = { user: user ?? xml?.user, jobName: xml?.jobName, unreadable: xml?.unreadable };
-      return factsWith(facts, xml ? jobXmlRequests(xml.properties, kindOf(home.name)) : [], environmentRequests(claims));
+      return factsWith(
+        facts,
+        xml ? jobXmlRequests(xml.properties, kindOf(home.name)) : [],
+        environmentRequests(claims),
+      );
     },
     claims: claimsByOutput,
     traces: outputPaths,

@@ -14,7 +14,10 @@ const SETTINGS = Object.keys(VARIABLES) as JobSetting[];
 export const MAX_NAME_LENGTH = 256;
 
 /** `valueOf` looks up the name that `nameOf` gives to each setting. */
-export function requestsFrom(nameOf: (setting: JobSetting) => string, valueOf: (name: string) => unknown): JobRequest[] {
+export function requestsFrom(
+  nameOf: (setting: JobSetting) => string,
+  valueOf: (name: string) => unknown,
+): JobRequest[] {
   return SETTINGS.flatMap((setting) => {
     const value = valueOf(nameOf(setting));
     return value === undefined || value === '' ? [] : [{ setting, source: nameOf(setting), bytes: bytesOf(value) }];

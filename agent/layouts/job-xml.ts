@@ -44,7 +44,11 @@ export function namesIn(local: string, path: string): string[] | undefined {
 }
 
 /** Keeps what `read` finds for a job, since its tasks come in hundreds. Finding nothing is not kept. */
-export function cached<Value>(cache: Map<string, Value>, key: string, read: () => Value | undefined): Value | undefined {
+export function cached<Value>(
+  cache: Map<string, Value>,
+  key: string,
+  read: () => Value | undefined,
+): Value | undefined {
   const value = cache.get(key) ?? read();
   if (cache.size > MAX_CACHED) cache.clear();
   if (value !== undefined) cache.set(key, value);

@@ -29,7 +29,9 @@ export function openRoot(layout: Layout): Dir {
 
 /** A plain root has no names to know it by, so a typo such as `/home` must not be taken for one. */
 export function isMarked(layout: Layout): boolean {
-  return layout.root.layout !== 'plain' || layout.root.unmarked === true || rootOf(layout)?.stat(ROOT_MARKER) !== undefined;
+  return (
+    layout.root.layout !== 'plain' || layout.root.unmarked === true || rootOf(layout)?.stat(ROOT_MARKER) !== undefined
+  );
 }
 
 /** Creates and marks a plain root, unless something is there already. */

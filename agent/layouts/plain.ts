@@ -27,7 +27,8 @@ export function plainLayout(root: Root): Layout {
       return depth === levels.length - 1 ? 'task' : 'parent';
     },
     roleOf: (folder, name) =>
-      (!folder && (name === PID_FILE || name === TASK_FILE) ? undefined : commonRole(root, folder, name, LOGS)) ?? 'other',
+      (!folder && (name === PID_FILE || name === TASK_FILE) ? undefined : commonRole(root, folder, name, LOGS)) ??
+      'other',
     identify({ parent, name }) {
       const fields: Record<string, string | undefined> = {};
       for (const [depth, part] of join(parent, name).split('/').entries()) {
@@ -46,7 +47,8 @@ export function plainLayout(root: Root): Layout {
     claims(measured, processes) {
       const claims = claimsByOutput(measured, processes);
       const file = topFile(measured, PID_FILE);
-      if (file?.stat.type !== 'file' || file.stat.links > 1 || file.stat.lengthBytes > MAX_PID_FILE_BYTES) return claims;
+      if (file?.stat.type !== 'file' || file.stat.links > 1 || file.stat.lengthBytes > MAX_PID_FILE_BYTES)
+        return claims;
       const pidFile = using(enterTask(file.place), (dir) => dir.readFile(PID_FILE, MAX_PID_FILE_BYTES));
       return [...claims, ...claimByPidFile(pidFile, [pidFile?.stat.uid ?? -1], processes)];
     },

@@ -44,7 +44,9 @@ export function yarnLayout(root: Root, peers: Layout[]): Layout {
       const [home] = measured.parts;
       if (!home || (claims.length === 0 && isSealed(measured.files))) return {};
       const script = launchScript(measured);
-      const variables = new Map([...script.matchAll(/^export (\w+)="(.{0,256})"$/gm)].map(([, k = '', v = '']) => [k, v]));
+      const variables = new Map(
+        [...script.matchAll(/^export (\w+)="(.{0,256})"$/gm)].map(([, k = '', v = '']) => [k, v]),
+      );
       const commands = [...claims.slice(0, 8).map(({ process }) => commandLine(process.pid).join(' ')), script];
       const letter = TASK_COMMAND.exec(commands.join('\n'))?.[1];
       const kind = letter === undefined ? undefined : letter === 'm' ? 'map' : 'reduce';
@@ -111,9 +113,12 @@ function readJob({ localDirs }: Root, user: string, { parent, name }: Place): Jo
     const xml = inLocalDir(local, `${application}/${name}`, (dir) => {
       const target = dir.readLink('job.xml');
       if (target === undefined) return readJobXml(dir, 'job.xml');
-      const [, disk = '', entry = ''] = /^(.*)\/usercache\/[^/]+\/appcache\/[^/]+\/(filecache\/\d+)\/job\.xml$/.exec(target) ?? [];
+      const [, disk = '', entry = ''] =
+        /^(.*)\/usercache\/[^/]+\/appcache\/[^/]+\/(filecache\/\d+)\/job\.xml$/.exec(target) ?? [];
       const base = localDirs.find((other) => other === disk || realPath(other) === disk);
-      return base === undefined ? undefined : inLocalDir(base, `${application}/${entry}`, (cache) => readJobXml(cache, 'job.xml'));
+      return base === undefined
+        ? undefined
+        : inLocalDir(base, `${application}/${entry}`, (cache) => readJobXml(cache, 'job.xml'));
     });
     if (xml) return xml;
   }

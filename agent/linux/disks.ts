@@ -51,7 +51,9 @@ export function hasLeasesAndHoles(directory: string): boolean {
   const fd = look.open(AT_FDCWD, directory, O_TMPFILE | fs.constants.O_RDWR, 0, 0o600);
   try {
     // The lease is refused because of our own descriptor, which is the right answer.
-    return fd >= 0 && using(new File(fd, statOf(fd)), (file) => !file.takeLease() && sys.punch(fd, 0, 4096) === 0) === true;
+    return (
+      fd >= 0 && using(new File(fd, statOf(fd)), (file) => !file.takeLease() && sys.punch(fd, 0, 4096) === 0) === true
+    );
   } catch {
     return false;
   }

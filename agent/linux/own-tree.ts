@@ -20,7 +20,9 @@ export async function endOwnTree(child: ChildProcess, signal: NodeJS.Signals): P
 }
 
 export function findProgram(name: string): string | undefined {
-  const candidates = name.includes('/') ? [name] : (process.env.PATH ?? '').split(':').map((dir) => path.join(dir, name));
+  const candidates = name.includes('/')
+    ? [name]
+    : (process.env.PATH ?? '').split(':').map((dir) => path.join(dir, name));
   return candidates.find((file) => {
     try {
       fs.accessSync(file, fs.constants.X_OK);

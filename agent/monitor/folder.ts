@@ -49,7 +49,8 @@ export class Folder implements Place {
             tasks.set(name, adopt({ layout, parent: relative, name }, this.tasks.get(name)));
           } else if (kind === 'parent' && type === 'directory') {
             folders.set(name, this.folders.get(name) ?? new Folder(layout, relative, name));
-          } else if (kind !== 'attachment' && !isHidden(name) && strangers.length < MAX_STRANGERS) strangers.push(entry);
+          } else if (kind !== 'attachment' && !isHidden(name) && strangers.length < MAX_STRANGERS)
+            strangers.push(entry);
         }
       }
     });

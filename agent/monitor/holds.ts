@@ -20,7 +20,9 @@ export class Holds {
   /** The scheduler is asked only about tasks just measured, and those that it held before. */
   apply(tasks: TrackedTask[], measured: TrackedTask[]): void {
     for (const task of measured) task.held = this.byScheduler(task);
-    const names = new Set([...this.controls.current().holds.keys()].map((path) => path.slice(path.lastIndexOf('/') + 1)));
+    const names = new Set(
+      [...this.controls.current().holds.keys()].map((path) => path.slice(path.lastIndexOf('/') + 1)),
+    );
     for (const task of tasks) {
       if (task.held || (names.size > 0 && names.has(task.home.name))) task.held = this.reasonFor(task);
     }
@@ -31,7 +33,9 @@ export class Holds {
 
   reasonFor(task: TrackedTask): string | undefined {
     const untilMs = this.controls.current().holds.get(task.path) ?? 0;
-    return untilMs > this.clock.wallMs() ? `the operator holds it until ${formatTime(untilMs)}` : this.byScheduler(task);
+    return untilMs > this.clock.wallMs()
+      ? `the operator holds it until ${formatTime(untilMs)}`
+      : this.byScheduler(task);
   }
 
   /** YARN starts to upload just as the application leaves, so a hold lasts `finishedAfter` longer. */

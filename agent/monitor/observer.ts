@@ -103,8 +103,10 @@ export class Observer {
     const learned = task.home.layout.learn(measured, claims);
     const known = task.knowledge?.facts;
     const facts = claims.length > 0 ? { ...known, ...learned } : { ...learned, ...known };
-    if (!isSealed(measured.files) && Object.keys(facts).length > Object.keys(known ?? {}).length) this.memory.note(task);
-    if (known || (!isSealed(measured.files) && Object.keys(facts).length > 0)) task.knowledge = { ...task.knowledge, facts };
+    if (!isSealed(measured.files) && Object.keys(facts).length > Object.keys(known ?? {}).length)
+      this.memory.note(task);
+    if (known || (!isSealed(measured.files) && Object.keys(facts).length > 0))
+      task.knowledge = { ...task.knowledge, facts };
     task.who = identityOf(task.home, measured.home, facts);
     task.canComeBack = task.home.layout.canComeBack(task.who);
 
@@ -115,12 +117,7 @@ export class Observer {
   }
 
   /** `claims` is undefined for a task that is not running. */
-  private noteActivity(
-    task: TrackedTask,
-    measured: Measurement,
-    claims: Claim[] | undefined,
-    nowMs: number,
-  ): void {
+  private noteActivity(task: TrackedTask, measured: Measurement, claims: Claim[] | undefined, nowMs: number): void {
     const before = task.live;
     if (claims) {
       const seconds = before ? (nowMs - before.atMs) / 1000 : 0;
@@ -163,7 +160,8 @@ export class Observer {
       const homes = [...new Set(indexes.map((index) => index.home))];
       const isWhole = homes.every((home) => parts.some((part) => part.name === home));
       for (const log of isWhole && task.state === 'finished' && !task.interrupted ? files : []) {
-        if (log.role === 'log' && !log.folder) divideLog(log.name, log.stat.lengthBytes, indexesInto(log.place, indexes));
+        if (log.role === 'log' && !log.folder)
+          divideLog(log.name, log.stat.lengthBytes, indexesInto(log.place, indexes));
       }
       return isWhole ? NO_HOMES : homes;
     } catch (error) {

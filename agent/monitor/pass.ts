@@ -52,7 +52,10 @@ export class Pass implements Snapshot {
   /** For something that stays so: it is reported in the first pass that raises it, and not while passes go on doing so. */
   raise(report: Report, key = `${report.path ?? ''} ${report.reason}`): void {
     if (this.conditions.size >= MAX_CONDITIONS && report.type === 'agent.error' && key !== 'more') {
-      this.raise({ type: 'agent.error', reason: `more than ${MAX_CONDITIONS} problems; the rest are not reported` }, 'more');
+      this.raise(
+        { type: 'agent.error', reason: `more than ${MAX_CONDITIONS} problems; the rest are not reported` },
+        'more',
+      );
       return;
     }
     if (!this.reportedBefore.has(key) && !this.conditions.has(key)) this.report(report);

@@ -57,8 +57,16 @@ async function relieve(pass: Pass, shortfall: Shortfall): Promise<void> {
 
   const evictable = pass.tasks.filter((task) => isEvictable(task, config.node, pass.nowMs));
   const unheld = evictable.filter((task) => !task.held);
-  await stage('evicting', unheld.filter((task) => !task.canComeBack), evict);
-  await stage('evicting', unheld.filter((task) => task.canComeBack), evict);
+  await stage(
+    'evicting',
+    unheld.filter((task) => !task.canComeBack),
+    evict,
+  );
+  await stage(
+    'evicting',
+    unheld.filter((task) => task.canComeBack),
+    evict,
+  );
   if (disk && setting === 'minFreeSpace') {
     const running = pass.tasks.filter((task) => task.state === 'running' && weight(task) > 0);
     for (const task of running.sort((a, b) => weight(b) - weight(a))) {
@@ -72,7 +80,11 @@ async function relieve(pass: Pass, shortfall: Shortfall): Promise<void> {
     const uncut = pass.tasks.filter((task) => task.held && task.untidy && task.state === 'finished');
     await stage('truncating', uncut, (task) => truncateTask(pass, task, cause));
   }
-  await stage('evicting', evictable.filter((task) => task.held), evict);
+  await stage(
+    'evicting',
+    evictable.filter((task) => task.held),
+    evict,
+  );
 }
 
 function reportPressure(pass: Pass, unmet: Shortfall[]): void {
@@ -89,6 +101,11 @@ function reportPressure(pass: Pass, unmet: Shortfall[]): void {
   }
   for (const { setting, path } of memory.last?.pressure ?? []) {
     if (pass.pressure.some((still) => still.setting === setting && still.path === path)) continue;
-    pass.report({ type: 'node.recovered', setting, path, reason: `${setting} is met again${path ? ` on the disk of ${path}` : ''}` });
+    pass.report({
+      type: 'node.recovered',
+      setting,
+      path,
+      reason: `${setting} is met again${path ? ` on the disk of ${path}` : ''}`,
+    });
   }
 }

@@ -34,8 +34,10 @@ export class Roots {
     for (const layout of this.layouts) {
       const before = rootOf(layout);
       try {
-        if (!before || !isSameFile(before.self(), statThrough(layout.root.path)) || !isMarked(layout)) this.take(layout);
-        if (isReadOnly(layout.root.path)) this.problems.set(layout, new Error(`the root ${layout.root.path} is read-only`));
+        if (!before || !isSameFile(before.self(), statThrough(layout.root.path)) || !isMarked(layout))
+          this.take(layout);
+        if (isReadOnly(layout.root.path))
+          this.problems.set(layout, new Error(`the root ${layout.root.path} is read-only`));
       } catch (error) {
         closeRoot(layout);
         this.problems.set(layout, error instanceof RootInUse ? error : new Error(messageOf(error)));
@@ -48,7 +50,10 @@ export class Roots {
   disks(): Disk[] {
     const disks = new Map<number, Disk>();
     for (const { root } of this.open) {
-      for (const path of [root.path, ...(root.layout === 'hadoop' ? root.localDirs.map((dir) => `${dir}/userlogs`) : [])]) {
+      for (const path of [
+        root.path,
+        ...(root.layout === 'hadoop' ? root.localDirs.map((dir) => `${dir}/userlogs`) : []),
+      ]) {
         const device = statThrough(path)?.device;
         if (device === undefined) continue;
         const disk = disks.get(device) ?? { device, path, hasYarn: false, ...diskSpace(path) };

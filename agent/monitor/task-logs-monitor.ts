@@ -54,7 +54,10 @@ export class TaskLogsMonitor {
       this.roots.close();
       throw inUse;
     }
-    const host = { report: this.report, learned: (record: Parameters<Memory['offer']>[0]) => this.memory.offer(record) };
+    const host = {
+      report: this.report,
+      learned: (record: Parameters<Memory['offer']>[0]) => this.memory.offer(record),
+    };
     this.guard = options.startGuard?.(host) ?? new InlineGuard({ ...host, clock: this.clock });
     this.instructGuard();
     this.controls = new Controls(config.stateDir);
@@ -128,7 +131,10 @@ export class TaskLogsMonitor {
 
   /** Reports what was left alone, and remembers the pass. */
   private conclude(pass: Pass): void {
-    const failingRoots = [...this.roots.problems].map(([{ root }, error]) => ({ path: root.path, reason: error.message }));
+    const failingRoots = [...this.roots.problems].map(([{ root }, error]) => ({
+      path: root.path,
+      reason: error.message,
+    }));
     const raise = (report: Omit<Report, 'type'>): void => pass.raise({ type: 'agent.error', ...report });
     failingRoots.forEach(raise);
     for (const [path, problem] of this.inventory.problems) raise({ path, reason: `it cannot be listed: ${problem}` });

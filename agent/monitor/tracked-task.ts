@@ -68,6 +68,11 @@ export class TrackedTask implements Task {
 
   /** How an event names it. */
   get label(): Pick<Report, 'task' | 'job' | 'user' | 'path'> {
-    return { task: this.who.id || this.home.name, job: this.who.job, user: this.who.user || undefined, path: this.path };
+    return {
+      task: this.who.id || this.home.name,
+      job: this.who.job,
+      user: this.who.user || undefined,
+      path: this.path,
+    };
   }
 }

@@ -48,7 +48,8 @@ export function truncateTask(pass: Pass, task: TrackedTask, despiteHold?: string
     }
   } finally {
     if (isDone && seals && !task.sealed) pass.sealed++;
-    if (isDone && pass.dryRun) for (const { log, freedBytes } of shortened) pass.shrink(task, freedBytes, log.stat.device);
+    if (isDone && pass.dryRun)
+      for (const { log, freedBytes } of shortened) pass.shrink(task, freedBytes, log.stat.device);
     else pass.account(task, () => pass.observe(task));
     if (isDone) task.untidy = false;
     if (shortened.length > 0) reportCut(pass, task, shortened, despiteHold);

@@ -14,7 +14,13 @@ export interface CutPlan {
   indexes: { index: LogIndex; bytes: Buffer }[];
 }
 
-export function planCut(content: Content, log: string, lengthBytes: number, indexes: LogIndex[], retain: Retain): CutPlan {
+export function planCut(
+  content: Content,
+  log: string,
+  lengthBytes: number,
+  indexes: LogIndex[],
+  retain: Retain,
+): CutPlan {
   const plan: CutPlan = { shortens: false, lengthBytes: 0, pieces: [], indexes: [] };
   const shares = divideLog(log, lengthBytes, indexes);
   for (const share of shares) {

@@ -23,7 +23,11 @@ function byAge(a: Task, b: Task): number {
   return a.finishedAtMs - b.finishedAtMs || (a.who.id < b.who.id ? -1 : 1);
 }
 
-function* fromHeaviestUser<Candidate extends Task>(oldestFirst: Candidate[], all: Task[], weight: (task: Task) => number): Generator<Candidate> {
+function* fromHeaviestUser<Candidate extends Task>(
+  oldestFirst: Candidate[],
+  all: Task[],
+  weight: (task: Task) => number,
+): Generator<Candidate> {
   const users = new Map<string, { holds: number; newestFirst: Candidate[] }>();
   for (const task of oldestFirst.toReversed()) {
     const user = users.get(task.who.user) ?? { holds: 0, newestFirst: [] };

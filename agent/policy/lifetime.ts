@@ -50,6 +50,7 @@ export function isUntidy(task: Task, files: TaskFile[]): boolean {
   const indexed = files.some((file) => file.role === 'index');
   const seal = shouldSeal(task);
   return files.some(
-    (file) => file.role === 'staged' || (seal && isSealable(file) && isWritable(file)) || mayNeedCut(task, file, indexed),
+    (file) =>
+      file.role === 'staged' || (seal && isSealable(file) && isWritable(file)) || mayNeedCut(task, file, indexed),
   );
 }

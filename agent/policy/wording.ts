@@ -50,6 +50,11 @@ export function printable(text: string): string {
   });
 }
 
+/** The same for many lines. */
+export function printableText(text: string): string {
+  return text.replaceAll('\r\n', '\n').replace(/[^\n\t]+/g, printable);
+}
+
 /** JSON may hold characters raw that a terminal obeys, or that UTF-8 cannot carry. */
 export function printableJson(json: string): string {
   const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;

@@ -18,7 +18,11 @@ export interface Explanation extends Partial<TaskReport> {
 }
 
 /** Undefined if neither the disk nor the journal knows the task. */
-export async function explain(surveyed: Survey, name: string, match: Match | undefined): Promise<Explanation | undefined> {
+export async function explain(
+  surveyed: Survey,
+  name: string,
+  match: Match | undefined,
+): Promise<Explanation | undefined> {
   const { config, nowMs } = surveyed;
   const events = await eventsOf(config.stateDir, name, match);
   const last = events.findLast(({ dryRun }) => !dryRun) ?? events.at(-1);
@@ -28,8 +32,16 @@ export async function explain(surveyed: Survey, name: string, match: Match | und
   const kind = /^attempt_.*_m_/.test(who.id) ? 'map' : /^attempt_.*_r_/.test(who.id) ? 'reduce' : undefined;
   const { settings, sources, refusals } = resolveSettings(config, { kind, ...who });
   const rows = [
-    ...SETTING_NAMES.map((setting) => ({ name: setting, value: formatSetting(settings, setting), source: sources[setting] })),
-    ...(['retainFor', 'guaranteeFor'] as const).map((key) => ({ name: key, value: formatDuration(config.node[key]), source: `node.${key}` })),
+    ...SETTING_NAMES.map((setting) => ({
+      name: setting,
+      value: formatSetting(settings, setting),
+      source: sources[setting],
+    })),
+    ...(['retainFor', 'guaranteeFor'] as const).map((key) => ({
+      name: key,
+      value: formatDuration(config.node[key]),
+      source: `node.${key}`,
+    })),
   ];
   const report = match
     ? { ...reportTask(match.task, config), summary: whyLeft(match.task, config, nowMs) }
@@ -42,9 +54,12 @@ async function eventsOf(stateDir: string, name: string, match: Match | undefined
   const isAbout = ({ task = '', path = '', attempts = [] }: AgentEvent): boolean =>
     match
       ? path === match.task.path
-      : [task, printable(task), path, ...attempts].includes(wanted) || (wanted.includes('/') && path.endsWith(`/${wanted}`));
+      : [task, printable(task), path, ...attempts].includes(wanted) ||
+        (wanted.includes('/') && path.endsWith(`/${wanted}`));
   // The longest run of characters that JSON leaves as they are, and that no escape in a printed name is part of.
-  const [containing] = (match?.task.home.name ?? wanted).split(/\\[xu][\dA-F]+|[^\w.-]/).sort((a, b) => b.length - a.length);
+  const [containing] = (match?.task.home.name ?? wanted)
+    .split(/\\[xu][\dA-F]+|[^\w.-]/)
+    .sort((a, b) => b.length - a.length);
   const events: AgentEvent[] = [];
   for await (const event of readJournal(stateDir, { containing })) {
     if (isAbout(event) && events.push(event) > MAX_EVENTS) events.shift();
@@ -62,9 +77,19 @@ function whyGone(last: AgentEvent | undefined): string {
 
 /** Labels and values, for people. */
 export function factsOf(report: Partial<TaskReport>): [string, string][] {
-  const { state = 'gone', sealed = false, held, sizeBytes = 0, limitBytes, cpuPercent, memoryBytes = 0, attempts = 1 } = report;
+  const {
+    state = 'gone',
+    sealed = false,
+    held,
+    sizeBytes = 0,
+    limitBytes,
+    cpuPercent,
+    memoryBytes = 0,
+    attempts = 1,
+  } = report;
   const time = (iso: string | undefined): string | undefined => iso && formatTime(Date.parse(iso));
-  const afterEnd = (setting: string): string | undefined => (state === 'running' ? `${setting} after it ends` : undefined);
+  const afterEnd = (setting: string): string | undefined =>
+    state === 'running' ? `${setting} after it ends` : undefined;
   return Object.entries({
     State: describeState({ state, sealed, held }),
     User: report.user,

@@ -27,13 +27,20 @@ export function health(config: Config, passedAtMs?: number): Health {
 
   const short = shortfalls({ nowMs, tasks: [], disks }, config.node);
   // A disk that has only just gone under its floor is the next pass's to put right: one noisy job is no outage.
-  const lasting = short.filter(({ disk }) => !isActive || !last || last.pressure.some(({ path }) => path === disk?.path));
+  const lasting = short.filter(
+    ({ disk }) => !isActive || !last || last.pressure.some(({ path }) => path === disk?.path),
+  );
   const bad = disks.filter((disk) => isReadOnly(disk.path) || lasting.some((shortfall) => shortfall.disk === disk));
 
   const reasons = [...short.map(describeShortfall), ...[...roots.problems.values()].map(({ message }) => message)];
-  if (isActive) reasons.push(...(last?.pressure ?? []).filter(({ path }) => path === undefined).map(({ reason }) => reason));
-  else reasons.push(silenceMs === Infinity ? 'no agent has made a pass' : `no agent has made a pass for ${formatDuration(silenceMs)}`);
-  if (isActive && last?.failures) reasons.push('some actions failed in the last pass; see "tasklogs events --type agent.error"');
+  if (isActive)
+    reasons.push(...(last?.pressure ?? []).filter(({ path }) => path === undefined).map(({ reason }) => reason));
+  else
+    reasons.push(
+      silenceMs === Infinity ? 'no agent has made a pass' : `no agent has made a pass for ${formatDuration(silenceMs)}`,
+    );
+  if (isActive && last?.failures)
+    reasons.push('some actions failed in the last pass; see "tasklogs events --type agent.error"');
   const { pausedUntilMs } = new Controls(config.stateDir).current();
   if (pausedUntilMs > nowMs) reasons.push(`the agent is paused until ${formatTime(pausedUntilMs)}`);
   return { status: bad.length > disks.length / 2 ? 'critical' : reasons.length > 0 ? 'warning' : 'ok', reasons };

@@ -36,11 +36,15 @@ export function openLog({ task, place }: Match, name: string): OpenLog {
   const file = log && openTaskFile(log);
   if (!file) {
     const names = [...new Set(readable(measured).map(nameOf))].sort().slice(0, 20);
-    throw new NoSuchLog(`${place.name} has no log called ${name}${names.length > 0 ? `; it has ${names.join(', ')}` : ''}`);
+    throw new NoSuchLog(
+      `${place.name} has no log called ${name}${names.length > 0 ? `; it has ${names.join(', ')}` : ''}`,
+    );
   }
   const close = (): void => file.close();
   try {
-    const share = index && divideLog(name, file.stat.lengthBytes, indexesInto(log.place, indexes)).find((one) => one.index === index);
+    const share =
+      index &&
+      divideLog(name, file.stat.lengthBytes, indexesInto(log.place, indexes)).find((one) => one.index === index);
     return { file, start: share?.start ?? 0, end: share?.end ?? file.stat.lengthBytes, close };
   } catch (error) {
     close();

@@ -21,7 +21,8 @@ export function processUsage(surveyed: Survey, tasks: TrackedTask[]): Promise<Ma
 
 async function sample({ inventory }: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
   const owners = new Map(tasks.flatMap((task) => (task.live?.pids ?? []).map((pid) => [pid, task] as const)));
-  const byAge = owners.size > 0 ? [...inventory.observer.processes.all()].sort((a, b) => a.startTicks - b.startTicks) : [];
+  const byAge =
+    owners.size > 0 ? [...inventory.observer.processes.all()].sort((a, b) => a.startTicks - b.startTicks) : [];
   for (const { pid, parent } of byAge) {
     const owner = owners.get(parent);
     if (owner && !owners.has(pid)) owners.set(pid, owner);

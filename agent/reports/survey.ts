@@ -34,7 +34,9 @@ export async function survey(config: Config, name?: string, onProgress?: OnProgr
     const { layout } = home;
     // A reused JVM's attempts are all of one job.
     const asAttempt = { ...home, name: name?.replace(/\/+$/, '').split('/').at(-1) ?? '' };
-    return layout.parseIndex ? layout.identify(home).job === layout.identify(asAttempt).job : isCalled(home, name ?? '');
+    return layout.parseIndex
+      ? layout.identify(home).job === layout.identify(asAttempt).job
+      : isCalled(home, name ?? '');
   };
   await inventory.refresh(new Pace(undefined, onProgress), name === undefined ? undefined : isWanted);
   return surveyOf(config, roots, inventory);
@@ -42,14 +44,18 @@ export async function survey(config: Config, name?: string, onProgress?: OnProgr
 
 export function surveyOf(config: Config, roots: Roots, inventory: Inventory): Survey {
   // What a rehearsal has only pretended to remove is still there.
-  const tasks = inventory.tasks.flatMap((task) => (task.real ? task.asItIs() : task.state === 'gone' || !task.who.id ? [] : task));
+  const tasks = inventory.tasks.flatMap((task) =>
+    task.real ? task.asItIs() : task.state === 'gone' || !task.who.id ? [] : task,
+  );
   return { config, roots, inventory, tasks, disks: roots.disks(), nowMs: Date.now() };
 }
 
 export function matches({ tasks }: Survey, name: string): Match[] {
   const last = name.replace(/\/+$/, '').split('/').at(-1) ?? '';
   return tasks.flatMap((task) => {
-    const place = task.parts.find((part) => (printable(part.name).includes(last) || part.name.includes(last)) && isCalled(part, name));
+    const place = task.parts.find(
+      (part) => (printable(part.name).includes(last) || part.name.includes(last)) && isCalled(part, name),
+    );
     return place ? { task, place } : [];
   });
 }

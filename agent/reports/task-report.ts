@@ -53,7 +53,10 @@ export function reportTask(task: TrackedTask, { node }: Config): TaskReport {
   };
 }
 
-export function nearerLimit({ settings, attempts, largestLogBytes, sizeBytes }: Task): { sizeBytes: number; limitBytes: number } {
+export function nearerLimit({ settings, attempts, largestLogBytes, sizeBytes }: Task): {
+  sizeBytes: number;
+  limitBytes: number;
+} {
   const one = { sizeBytes: largestLogBytes, limitBytes: settings.fileLimit * attempts };
   const all = { sizeBytes, limitBytes: settings.allFilesLimit * attempts };
   return all.sizeBytes / all.limitBytes > one.sizeBytes / one.limitBytes ? all : one;
@@ -67,18 +70,25 @@ export function describeState({ state, sealed, held }: Pick<TaskReport, 'state' 
 export function whyLeft(task: Task, { node, timing }: Config, nowMs: number): string {
   const { state, problem, held } = task;
   const [age, leftMs] = [formatDuration(nowMs - task.finishedAtMs), expiresAtMs(task, node) - nowMs];
-  const expiry = leftMs === Infinity ? 'retainFor is off' : leftMs > 0 ? `it expires in ${formatDuration(leftMs)}` : 'it has expired';
+  const expiry =
+    leftMs === Infinity
+      ? 'retainFor is off'
+      : leftMs > 0
+        ? `it expires in ${formatDuration(leftMs)}`
+        : 'it has expired';
   if (state === 'unknown') return `it cannot be judged: ${problem ?? ''}`;
   if (state === 'running') {
     const { sizeBytes, limitBytes } = nearerLimit(task);
     if (limitBytes === Infinity) return 'it is running, and has no limit';
     return `it is running, at ${formatShare(sizeBytes / limitBytes)} of its limit of ${formatBytes(limitBytes)}`;
   }
-  if (state === 'ending') return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
+  if (state === 'ending')
+    return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
   if (held) return `it is held: ${held}`;
   if (problem) return `${problem}, so its logs are not cut; ${expiry}`;
   if (task.untidy) return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
   const comesBack = task.canComeBack && !task.sealed && task.parts[0]?.layout.root.seal === 'auto';
-  const logs = task.largestLogBytes === 0 ? 'no file of it is a log with anything in it' : 'its logs are within retainSize';
+  const logs =
+    task.largestLogBytes === 0 ? 'no file of it is a log with anything in it' : 'its logs are within retainSize';
   return `it finished ${age} ago and ${logs}${comesBack ? '; it could come back, so it is not sealed' : ''}; ${expiry}`;
 }

@@ -40,7 +40,10 @@ export class Courier {
 
   /** The same for a hook that has only moved in the list, or changed its events or its timeout. */
   static identify({ exec, webhook, format }: Hook): string {
-    return createHash('sha256').update(JSON.stringify([exec, webhook, format])).digest('hex').slice(0, 12);
+    return createHash('sha256')
+      .update(JSON.stringify([exec, webhook, format]))
+      .digest('hex')
+      .slice(0, 12);
   }
 
   constructor(
@@ -51,7 +54,9 @@ export class Courier {
     const saved = parseState(readState(stateDir, spool));
     const events = (Array.isArray(saved) ? saved : []) as (Partial<AgentEvent> | null)[];
     this.queue = events
-      .filter((event): event is AgentEvent => [event?.id, event?.time, event?.type, event?.reason].every((field) => typeof field === 'string'))
+      .filter((event): event is AgentEvent =>
+        [event?.id, event?.time, event?.type, event?.reason].every((field) => typeof field === 'string'),
+      )
       .map((event) => ({ event, notBeforeMs: 0, tries: 0 }));
   }
 
@@ -120,7 +125,9 @@ export class Courier {
     parcel.tries++;
     const attempt: Attempt = await deliver(hook, parcel.event, all, this.stopping.signal);
     if (attempt.failure !== undefined && this.stopping.signal.aborted) return;
-    const isSpent = hook.exec ? parcel.tries >= MAX_EXEC_TRIES : Date.now() - Date.parse(parcel.event.time) > GIVE_UP_MS;
+    const isSpent = hook.exec
+      ? parcel.tries >= MAX_EXEC_TRIES
+      : Date.now() - Date.parse(parcel.event.time) > GIVE_UP_MS;
     const isOver = attempt.failure === undefined || attempt.final === true || isSpent;
     if (attempt.failure !== undefined) this.fail(attempt.failure, isOver);
     if (isOver) {
@@ -155,7 +162,10 @@ export class Courier {
   }
 }
 
-function summarise({ time, type, node, user, job, dryRun, task, reason }: AgentEvent, earlier?: AgentEvent): AgentEvent {
+function summarise(
+  { time, type, node, user, job, dryRun, task, reason }: AgentEvent,
+  earlier?: AgentEvent,
+): AgentEvent {
   const total = (earlier?.count ?? 0) + 1;
   const text = `${count(total, `more ${type} event`)} within a minute. The last${task ? `, of ${task}` : ''}: ${reason}`;
   return { time, type, node, job, user, reason: text, count: total, dryRun, id: earlier?.id ?? randomUUID() };

@@ -16,7 +16,21 @@ export interface Attempt {
   retryAfterMs?: number;
 }
 
-const FIELDS = ['id', 'time', 'type', 'node', 'task', 'job', 'user', 'reason', 'path', 'file', 'count', 'dryRun', 'test'] as const;
+const FIELDS = [
+  'id',
+  'time',
+  'type',
+  'node',
+  'task',
+  'job',
+  'user',
+  'reason',
+  'path',
+  'file',
+  'count',
+  'dryRun',
+  'test',
+] as const;
 
 /** `all` is every hook, whose secrets a program must not inherit. */
 export async function deliver(hook: Hook, event: AgentEvent, all: Hook[], stop: AbortSignal): Promise<Attempt> {
@@ -41,7 +55,12 @@ export function variablesOf({ webhook, headers }: Hook): string[] {
   return [webhook, ...Object.values(headers ?? {})].flatMap((secret) => (typeof secret === 'object' ? secret.env : []));
 }
 
-async function execute({ exec = [], user }: Hook, event: AgentEvent, all: Hook[], signal: AbortSignal): Promise<Attempt> {
+async function execute(
+  { exec = [], user }: Hook,
+  event: AgentEvent,
+  all: Hook[],
+  signal: AbortSignal,
+): Promise<Attempt> {
   const account = user === undefined ? undefined : findAccount(user);
   if (user !== undefined && !account) return { failure: `there is no user ${user}`, final: true };
   const withheld = new Set(['NOTIFY_SOCKET', 'WATCHDOG_USEC', 'WATCHDOG_PID', ...all.flatMap(variablesOf)]);
@@ -56,7 +75,14 @@ async function execute({ exec = [], user }: Hook, event: AgentEvent, all: Hook[]
 
   const [program = '', ...args] = exec;
   const env = { ...inherited, ...Object.fromEntries(variables) };
-  const child = spawn(program, args, { env, cwd: '/', detached: true, uid: account?.uid, gid: account?.gid, stdio: ['pipe', 'ignore', 'ignore'] });
+  const child = spawn(program, args, {
+    env,
+    cwd: '/',
+    detached: true,
+    uid: account?.uid,
+    gid: account?.gid,
+    stdio: ['pipe', 'ignore', 'ignore'],
+  });
   child.stdin.on('error', () => undefined).end(`${printableJson(JSON.stringify(event))}\n`);
   try {
     const [code, killedBy] = (await once(child, 'exit', { signal })) as [number | null, string | null];
@@ -69,11 +95,19 @@ async function execute({ exec = [], user }: Hook, event: AgentEvent, all: Hook[]
 async function post(hook: Hook, event: AgentEvent, signal: AbortSignal): Promise<Attempt> {
   const unset = variablesOf(hook).find((name) => !process.env[name]);
   if (unset !== undefined) return { failure: `the environment variable ${unset} is not set` };
-  const reveal = (secret: Secret = ''): string => (typeof secret === 'string' ? secret : (process.env[secret.env] ?? '').trim());
+  const reveal = (secret: Secret = ''): string =>
+    typeof secret === 'string' ? secret : (process.env[secret.env] ?? '').trim();
   const url = new URL(reveal(hook.webhook));
-  const headers = new Headers({ 'content-type': 'application/json', 'user-agent': 'tasklogs', 'idempotency-key': event.id });
+  const headers = new Headers({
+    'content-type': 'application/json',
+    'user-agent': 'tasklogs',
+    'idempotency-key': event.id,
+  });
   if (url.username) {
-    headers.set('authorization', `Basic ${Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString('base64')}`);
+    headers.set(
+      'authorization',
+      `Basic ${Buffer.from(decodeURIComponent(`${url.username}:${url.password}`)).toString('base64')}`,
+    );
     url.username = url.password = '';
   }
   for (const [name, value] of Object.entries(hook.headers ?? {})) headers.set(name, reveal(value));
@@ -86,5 +120,9 @@ async function post(hook: Hook, event: AgentEvent, signal: AbortSignal): Promise
   const { status } = response;
   const after = response.headers.get('retry-after') ?? '';
   const retryAfterMs = (/^\d+$/.test(after) ? Number(after) * 1000 : Date.parse(after) - Date.now()) || undefined;
-  return { failure: `the receiver answered ${status}`, final: status < 500 && status !== 408 && status !== 429, retryAfterMs };
+  return {
+    failure: `the receiver answered ${status}`,
+    final: status < 500 && status !== 408 && status !== 429,
+    retryAfterMs,
+  };
 }

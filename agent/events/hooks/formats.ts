@@ -21,7 +21,9 @@ function slackMessage(event: AgentEvent): object {
 function alert(event: AgentEvent): object {
   const { type, node, task, job, user, reason, id, time, setting, path, dryRun, test } = event;
   const isNodeWide = type.startsWith('node.');
-  const name = (type === 'node.recovered' ? 'node.pressure' : type).replace(/(?:^|\.)(\w)/g, (_, first: string) => first.toUpperCase());
+  const name = (type === 'node.recovered' ? 'node.pressure' : type).replace(/(?:^|\.)(\w)/g, (_, first: string) =>
+    first.toUpperCase(),
+  );
   const labels = {
     alertname: `Tasklogs${name}`,
     node,
@@ -36,6 +38,8 @@ function alert(event: AgentEvent): object {
     annotations: { summary: printable(reason), event_id: id },
     startsAt: time,
     // Pressure is said once, so it must not time out after Alertmanager's usual five minutes.
-    endsAt: isNodeWide ? new Date(Date.parse(time) + (type === 'node.pressure' ? 86_400_000 : 0)).toISOString() : undefined,
+    endsAt: isNodeWide
+      ? new Date(Date.parse(time) + (type === 'node.pressure' ? 86_400_000 : 0)).toISOString()
+      : undefined,
   };
 }

@@ -28,7 +28,9 @@ export class Detective {
 
   /** The places that a process's output or working directory is in. */
   placesOf(process: Process): Place[] {
-    return this.layouts.flatMap((layout) => layout.traces(process).flatMap((path) => locate([layout], path)?.place ?? []));
+    return this.layouts.flatMap((layout) =>
+      layout.traces(process).flatMap((path) => locate([layout], path)?.place ?? []),
+    );
   }
 
   /** `thorough` reads every process if the new ones include no proven writer: an old one may have redirected since. */
@@ -57,11 +59,14 @@ export class Detective {
     const { home } = watch;
     if (!home.layout.parseIndex) return false;
     const isSibling = (name: string): boolean =>
-      name !== home.name && home.layout.classify(home.parent, name) === 'task' &&
+      name !== home.name &&
+      home.layout.classify(home.parent, name) === 'task' &&
       home.layout.identify({ ...home, name }).job === watch.who?.job;
     // Listed once. Later ones are added as they arrive.
     watch.siblings ??= new Map(
-      using(enterParent(home), (dir) => [...dir.entries()].flatMap(({ name }) => (isSibling(name) ? [[name, undefined] as const] : []))),
+      using(enterParent(home), (dir) =>
+        [...dir.entries()].flatMap(({ name }) => (isSibling(name) ? [[name, undefined] as const] : [])),
+      ),
     );
     const before = watch.places.length;
     for (const [name, known] of watch.siblings) {
@@ -81,7 +86,9 @@ export class Detective {
     const isHere = (process: Process): boolean =>
       this.placesOf(process).some((place) => watch.places.some((own) => isSamePlace(own, place)));
     const table = [...this.processes.refresh(all ? 'all' : 'new').all()];
-    const own = table.filter((process) => watch.pids.includes(process.pid) || isHere(process)).slice(0, MAX_SEARCHED_PIDS);
+    const own = table
+      .filter((process) => watch.pids.includes(process.pid) || isHere(process))
+      .slice(0, MAX_SEARCHED_PIDS);
     const pids = new Set(all ? table.map(({ pid }) => pid) : own.flatMap(({ pid, parent }) => [pid, parent]));
     const open = [...pids].flatMap((pid) => openFiles(pid).filter((file) => file.unlinked));
     watch.unlinked = addUnlinkedLogs(measured, watch.places, [...watch.unlinked, ...open]).filter(

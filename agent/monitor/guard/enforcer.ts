@@ -88,7 +88,11 @@ export class Enforcer {
     if (refusals.length === 0 || watch.told.has('refusals')) return;
     watch.told.add('refusals');
     for (const reason of refusals) {
-      this.teller.once(watch, measured, reason, `note: ${reason}.`, { type: 'task.warned', reason, setting: 'jobCeiling' });
+      this.teller.once(watch, measured, reason, `note: ${reason}.`, {
+        type: 'task.warned',
+        reason,
+        setting: 'jobCeiling',
+      });
     }
   }
 
@@ -122,7 +126,8 @@ export class Enforcer {
       watch.kill = { action, standing };
       // A kill that failed before is tried again, but it is no news until it works.
       if (action.failure) this.advance(watch, measured);
-      else if (!watch.told.has('unkillable')) this.teller.notify(measured, `killed: ${reason}. ${advice(watch, standing)}`);
+      else if (!watch.told.has('unkillable'))
+        this.teller.notify(measured, `killed: ${reason}. ${advice(watch, standing)}`);
     }
   }
 
@@ -166,6 +171,11 @@ export class Enforcer {
     const { detective } = this;
     const isOfAnotherTask = (process: Process): boolean =>
       detective.placesOf(process).some((place) => !watch.places.some((own) => isSamePlace(own, place)));
-    return treeOf(claims, files, { processes: detective.processes, protect: this.config.protect, isOfAnotherTask }, earlier);
+    return treeOf(
+      claims,
+      files,
+      { processes: detective.processes, protect: this.config.protect, isOfAnotherTask },
+      earlier,
+    );
   }
 }

@@ -130,7 +130,8 @@ export class Guard {
     }
     const due = [...this.timed].filter((watch) => watch.dueMs <= nowMs);
     for (const watch of due) this.lookSafely(watch);
-    if (this.host.askForPass && nowMs >= this.spaceAtMs) this.spaceAtMs = nowMs + Math.min(this.space.check(), MOST_WAIT_MS);
+    if (this.host.askForPass && nowMs >= this.spaceAtMs)
+      this.spaceAtMs = nowMs + Math.min(this.space.check(), MOST_WAIT_MS);
     let nextMs = Math.min(this.scanAtMs, this.host.askForPass && this.timed.size > 0 ? this.spaceAtMs : Infinity);
     for (const watch of this.timed) nextMs = Math.min(nextMs, watch.dueMs);
     return Math.max(0, nextMs - clock.monotonicMs());
@@ -182,7 +183,8 @@ export class Guard {
     }
     if (changed) watch.activeAtMs = startMs;
 
-    if (watch.kill) return this.schedule(watch, Math.min(20, Math.max(LEAST_WAIT_MS, (startMs - watch.kill.action.startMs) / 8)));
+    if (watch.kill)
+      return this.schedule(watch, Math.min(20, Math.max(LEAST_WAIT_MS, (startMs - watch.kill.action.startMs) / 8)));
     const headroom = headroomBytes(measured, watch.settings, watch.attempts, 1);
     const waitMs = headroom < 0 && watch.told.has('over') ? MOST_WAIT_MS : timeToWriteMs(Math.abs(headroom));
     // However many files a task makes, it cannot keep the guard from the others.

@@ -20,7 +20,10 @@ export class InlineGuard implements GuardLink {
   async enforce(tasks: TaskRef[], disks: Disk[]): Promise<Map<string, number>> {
     this.acted = new Map();
     const guard = this.started();
-    guard?.follow(tasks.filter((task) => task.running), disks);
+    guard?.follow(
+      tasks.filter((task) => task.running),
+      disks,
+    );
     guard?.lookAtAll();
     while (guard?.finishKills()) await setTimeout(1);
     return this.acted;

@@ -68,7 +68,8 @@ export class Lookout {
     try {
       using(rootOf(layout)?.enter(parent), (dir) => {
         try {
-          const listener = (name: string | undefined): unknown => (name === undefined ? this.cancels.delete(key) : found(name, true));
+          const listener = (name: string | undefined): unknown =>
+            name === undefined ? this.cancels.delete(key) : found(name, true);
           this.cancels.set(key, this.inotify.watch(dir, 'arrivals', listener));
         } catch (error) {
           this.isBlind = true;

@@ -45,7 +45,11 @@ export class SpaceWatch {
 
     const last = this.asked.get(device);
     const hasFallen = (now: number, then: number, total: number): boolean => then - now > total * LAST_RESORT_SHARE;
-    if (!last || hasFallen(freeBytes, last.freeBytes, totalBytes) || hasFallen(freeInodes, last.freeInodes, totalInodes / 4)) {
+    if (
+      !last ||
+      hasFallen(freeBytes, last.freeBytes, totalBytes) ||
+      hasFallen(freeInodes, last.freeInodes, totalInodes / 4)
+    ) {
       this.asked.set(device, disk);
       this.remedies.askForPass();
     }

@@ -62,7 +62,10 @@ function startInotify(): Inotify | undefined {
   try {
     return new Inotify();
   } catch (error) {
-    host.report({ type: 'agent.error', reason: `${messageOf(error)}. The guard looks by the clock instead, which is slower` });
+    host.report({
+      type: 'agent.error',
+      reason: `${messageOf(error)}. The guard looks by the clock instead, which is slower`,
+    });
     return undefined;
   }
 }

@@ -25,16 +25,33 @@ export async function checkNode(config: Config): Promise<Finding[]> {
 
 function checkSystem(): Finding[] {
   const [major = 0, minor = 0] = os.release().split('.').map(Number);
-  const setting = (name: string): number => (fs.existsSync(`/proc/sys/fs/${name}`) ? Number(fs.readFileSync(`/proc/sys/fs/${name}`, 'latin1')) : 0);
+  const setting = (name: string): number =>
+    fs.existsSync(`/proc/sys/fs/${name}`) ? Number(fs.readFileSync(`/proc/sys/fs/${name}`, 'latin1')) : 0;
   const watches = setting('inotify/max_user_watches');
   return [
-    major * 100 + minor >= 508 ? ok('kernel', `Linux ${os.release()}`) : error('kernel', `Linux ${os.release()} lacks openat2 or mount points in statx`, 'Use Linux 5.8 or later.'),
-    setting('leases-enable') ? ok('leases', 'leases are on') : error('leases', 'leases are off, so no task can be found finished', 'Run: sysctl fs.leases-enable=1'),
+    major * 100 + minor >= 508
+      ? ok('kernel', `Linux ${os.release()}`)
+      : error('kernel', `Linux ${os.release()} lacks openat2 or mount points in statx`, 'Use Linux 5.8 or later.'),
+    setting('leases-enable')
+      ? ok('leases', 'leases are on')
+      : error('leases', 'leases are off, so no task can be found finished', 'Run: sysctl fs.leases-enable=1'),
     watches >= LEAST_WATCHES
       ? ok('inotify', `${count(watches, 'watch', 'watches')} allowed`)
-      : warning('inotify', `only ${count(watches, 'watch', 'watches')} allowed, and without one the guard is slower`, 'Run: sysctl fs.inotify.max_user_watches=65536'),
-    process.geteuid?.() === 0 ? ok('user', 'running as root') : warning('user', "not root, so only this user's own tasks can be judged", 'Run the agent as root if tasks have other users.'),
-    findProgram('ps') ? ok('ps', 'ps is installed') : warning('ps', 'there is no ps, so the children of a hook or a cancelled run may outlive it', 'Install procps.'),
+      : warning(
+          'inotify',
+          `only ${count(watches, 'watch', 'watches')} allowed, and without one the guard is slower`,
+          'Run: sysctl fs.inotify.max_user_watches=65536',
+        ),
+    process.geteuid?.() === 0
+      ? ok('user', 'running as root')
+      : warning(
+          'user',
+          "not root, so only this user's own tasks can be judged",
+          'Run the agent as root if tasks have other users.',
+        ),
+    findProgram('ps')
+      ? ok('ps', 'ps is installed')
+      : warning('ps', 'there is no ps, so the children of a hook or a cancelled run may outlive it', 'Install procps.'),
   ];
 }
 
@@ -42,7 +59,9 @@ async function checkRoot(layout: Layout): Promise<Finding[]> {
   const { path: root, localDirs } = layout.root;
   if (!fs.existsSync(root)) {
     if (layout.root.layout === 'plain') return [checkWritable(root)];
-    return [warning('root', `the root ${root} is missing`, 'Correct the path, unless the scheduler has yet to create it.')];
+    return [
+      warning('root', `the root ${root} is missing`, 'Correct the path, unless the scheduler has yet to create it.'),
+    ];
   }
   try {
     openRoot(layout);
@@ -54,15 +73,27 @@ async function checkRoot(layout: Layout): Promise<Finding[]> {
   const writable = checkWritable(root);
   if (writable.level !== 'ok') return [writable];
   const mount = await mountOf(root);
-  const disk = mount ? ` is on ${mount.diskPath}, with ${formatBytes(mount.free)} of ${formatBytes(mount.size)} free` : '';
+  const disk = mount
+    ? ` is on ${mount.diskPath}, with ${formatBytes(mount.free)} of ${formatBytes(mount.size)} free`
+    : '';
   return [
     ok('root', `${root} (${layout.root.layout})${disk}`),
     hasLeasesAndHoles(root)
       ? ok('filesystem', `the filesystem of ${root} has leases and holes`)
-      : error('filesystem', `the filesystem of ${root} lacks leases or holes, so logs cannot be judged or trimmed`, 'Put the root on ext4, XFS, Btrfs or tmpfs.'),
+      : error(
+          'filesystem',
+          `the filesystem of ${root} lacks leases or holes, so logs cannot be judged or trimmed`,
+          'Put the root on ext4, XFS, Btrfs or tmpfs.',
+        ),
     ...localDirs
       .filter((dir) => !fs.existsSync(dir))
-      .map((dir) => warning('localDirs', `${dir} is missing`, "Write the scheduler's local directories, unless it has yet to create them.")),
+      .map((dir) =>
+        warning(
+          'localDirs',
+          `${dir} is missing`,
+          "Write the scheduler's local directories, unless it has yet to create them.",
+        ),
+      ),
   ];
 }
 
@@ -74,7 +105,11 @@ function checkWritable(directory: string): Finding {
     if (!fs.statSync(existing).isDirectory()) throw new Error(`${existing} is not a directory`);
     return ok('permissions', `${directory} ${existing === directory ? 'is writable' : 'can be created'}`);
   } catch (failure) {
-    return error('permissions', `${directory} cannot be written: ${messageOf(failure)}`, 'Run as root, or choose another directory.');
+    return error(
+      'permissions',
+      `${directory} cannot be written: ${messageOf(failure)}`,
+      'Run as root, or choose another directory.',
+    );
   }
 }
 
@@ -82,14 +117,28 @@ function checkHook(hook: Hook, position: number): Finding[] {
   const check = `hooks[${position}]`;
   const findings = variablesOf(hook)
     .filter((name) => !process.env[name])
-    .map((name) => warning(check, `the environment variable ${name} is not set here`, 'Set it for the agent; the service reads /etc/tasklogs/environment.'));
+    .map((name) =>
+      warning(
+        check,
+        `the environment variable ${name} is not set here`,
+        'Set it for the agent; the service reads /etc/tasklogs/environment.',
+      ),
+    );
   const [name] = hook.exec ?? [];
   const program = name === undefined ? undefined : findProgram(name);
-  if (name !== undefined && !program) findings.push(error(check, `${name} is missing or not executable`, 'Correct the path, or run chmod +x on it.'));
+  if (name !== undefined && !program)
+    findings.push(error(check, `${name} is missing or not executable`, 'Correct the path, or run chmod +x on it.'));
   const stat = program === undefined ? undefined : fs.statSync(program);
   if (stat && hook.user === undefined && (stat.mode & 0o002 || (stat.uid !== 0 && stat.uid !== process.geteuid?.()))) {
-    findings.push(warning(check, `another user can change ${program ?? ''}, which runs as the agent's`, 'Make it root\'s alone, or give the hook a "user".'));
+    findings.push(
+      warning(
+        check,
+        `another user can change ${program ?? ''}, which runs as the agent's`,
+        'Make it root\'s alone, or give the hook a "user".',
+      ),
+    );
   }
-  if (hook.user !== undefined && !findAccount(hook.user)) findings.push(error(check, `there is no user ${hook.user}`, 'Create the user, or correct the name.'));
+  if (hook.user !== undefined && !findAccount(hook.user))
+    findings.push(error(check, `there is no user ${hook.user}`, 'Create the user, or correct the name.'));
   return findings.length > 0 ? findings : [ok(check, `for ${hook.on.join(', ')}`)];
 }

@@ -17,26 +17,47 @@ const CLEANER = 'cleaner';
 
 export function checkSettings(config: Config, given: Schedulers): Finding[] {
   const has = (layout: LayoutName): boolean => config.roots.some((root) => root.layout === layout);
-  const hadoopConf = given.hadoopConf ?? process.env.HADOOP_CONF_DIR ?? ['/etc/hadoop/conf'].find((dir) => fs.existsSync(dir));
+  const hadoopConf =
+    given.hadoopConf ?? process.env.HADOOP_CONF_DIR ?? ['/etc/hadoop/conf'].find((dir) => fs.existsSync(dir));
   const sparkHome = given.sparkHome ?? process.env.SPARK_HOME;
   return [
     ...(config.roots.length > 0 ? limitsThatAreOff(config) : []),
     ...(has('yarn') ? lateFloors(config, hadoopConf) : []),
-    ...(has('yarn') ? ifKnown('YARN', '--hadoop-conf', hadoopConf, (dir) => yarnCleaners(config, new HadoopConf(dir))) : []),
-    ...(has('hadoop') ? ifKnown('Hadoop', '--hadoop-conf', hadoopConf, (dir) => hadoopCleaners(config, new HadoopConf(dir))) : []),
+    ...(has('yarn')
+      ? ifKnown('YARN', '--hadoop-conf', hadoopConf, (dir) => yarnCleaners(config, new HadoopConf(dir)))
+      : []),
+    ...(has('hadoop')
+      ? ifKnown('Hadoop', '--hadoop-conf', hadoopConf, (dir) => hadoopCleaners(config, new HadoopConf(dir)))
+      : []),
     ...(has('spark') ? ifKnown('Spark', '--spark-home', sparkHome, (dir) => sparkCleaners(config, dir)) : []),
   ];
 }
 
 function limitsThatAreOff({ task, map, reduce, overrides, jobCeiling, node }: Config): Finding[] {
-  const sections = Object.entries({ task, map, reduce, jobCeiling, ...Object.fromEntries(overrides.map((one, at) => [`overrides[${at}]`, one])) });
+  const sections = Object.entries({
+    task,
+    map,
+    reduce,
+    jobCeiling,
+    ...Object.fromEntries(overrides.map((one, at) => [`overrides[${at}]`, one])),
+  });
   const off = [
-    ...sections.flatMap(([section, values]) => (['fileLimit', 'allFilesLimit'] as const).filter((key) => values[key] === Infinity).map((key) => `${section}.${key}`)),
+    ...sections.flatMap(([section, values]) =>
+      (['fileLimit', 'allFilesLimit'] as const)
+        .filter((key) => values[key] === Infinity)
+        .map((key) => `${section}.${key}`),
+    ),
     ...(['retainFor', 'cumulativeLimit'] as const).filter((key) => node[key] === Infinity).map((key) => `node.${key}`),
     ...(['minFreeSpace', 'minFreeInodes'] as const).filter((key) => node[key] === 0).map((key) => `node.${key}`),
   ];
   if (off.length === 0) return [ok('limits', 'no limit is off')];
-  return off.map((key) => warning('limits', `${key} is off`, 'Give it a value, or remove it for the default, unless something else bounds the logs.'));
+  return off.map((key) =>
+    warning(
+      'limits',
+      `${key} is off`,
+      'Give it a value, or remove it for the default, unless something else bounds the logs.',
+    ),
+  );
 }
 
 function lateFloors(config: Config, hadoopConf: string | undefined): Finding[] {
@@ -50,14 +71,25 @@ function lateFloors(config: Config, hadoopConf: string | undefined): Finding[] {
   const yarnShare = 1 - usedPercent / 100;
   const roots = new Roots(config.roots, false);
   roots.check();
-  const late = roots.disks().filter((disk) => disk.hasYarn && freeSpaceFloor(config.node, disk) <= yarnShare * disk.totalBytes + 1);
+  const late = roots
+    .disks()
+    .filter((disk) => disk.hasYarn && freeSpaceFloor(config.node, disk) <= yarnShare * disk.totalBytes + 1);
   roots.close();
   return late.map((disk) =>
-    warning('floor', `YARN gives up on the disk of ${disk.path} at ${formatShare(yarnShare)} free, before we would evict`, `Set node.minFreeSpace to ${formatShare(yarnShare + 0.02)} or more.`),
+    warning(
+      'floor',
+      `YARN gives up on the disk of ${disk.path} at ${formatShare(yarnShare)} free, before we would evict`,
+      `Set node.minFreeSpace to ${formatShare(yarnShare + 0.02)} or more.`,
+    ),
   );
 }
 
-function ifKnown(scheduler: string, flag: string, dir: string | undefined, check: (dir: string) => Finding[]): Finding[] {
+function ifKnown(
+  scheduler: string,
+  flag: string,
+  dir: string | undefined,
+  check: (dir: string) => Finding[],
+): Finding[] {
   const unchecked = `${scheduler}'s own cleaners were not checked, and may remove logs before we would`;
   if (dir === undefined) return [warning(CLEANER, unchecked, `Pass ${flag} DIR.`)];
   try {
@@ -73,12 +105,16 @@ function yarnCleaners(config: Config, conf: HadoopConf): Finding[] {
   const [retain, monitor] = ['yarn.nodemanager.log.retain-seconds', 'yarn.nodemanager.container-log-monitor.enable'];
   return [
     ...(isOn('yarn.log-aggregation-enable') ? [] : earlier(config, retain, (conf.number(retain) ?? 10_800) * 1000)),
-    ...(isOn(monitor) ? [warning(CLEANER, 'YARN kills for log size too, and counts trimmed holes as bytes', `Set ${monitor} to false.`)] : []),
+    ...(isOn(monitor)
+      ? [warning(CLEANER, 'YARN kills for log size too, and counts trimmed holes as bytes', `Set ${monitor} to false.`)]
+      : []),
   ];
 }
 
 function hadoopCleaners(config: Config, conf: HadoopConf): Finding[] {
-  const truncaters = ['map', 'reduce'].map((kind) => `mapreduce.cluster.${kind}.userlog.retain-size`).filter((key) => (conf.number(key) ?? -1) > 0);
+  const truncaters = ['map', 'reduce']
+    .map((kind) => `mapreduce.cluster.${kind}.userlog.retain-size`)
+    .filter((key) => (conf.number(key) ?? -1) > 0);
   return [
     ...earlier(config, 'mapred.userlog.retain.hours', (conf.number('mapred.userlog.retain.hours') ?? 24) * 3_600_000),
     ...truncaters.map((key) => warning(CLEANER, 'Hadoop truncates logs too', `Set ${key} to -1.`)),

@@ -1,0 +1,104 @@
+/** The daemon's HTTP server, and what it keeps between passes in order to answer. */
+import { once } from 'node:events';
+import fs from 'node:fs';
+import type { Server } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { createAdaptorServer } from '@hono/node-server';
+import writeFileAtomic from 'write-file-atomic';
+import { Metrics } from '../events/metrics.js';
+import type { Config } from '../model/config.js';
+import type { AgentEvent } from '../model/event.js';
+import type { Pass } from '../monitor/pass.js';
+import { surveyOf } from '../reports/survey.js';
+import { createApp } from './app.js';
+import { Timeline } from './timeline.js';
+import { ADDRESS_FILE, Token } from './token.js';
+
+const MAX_CONNECTIONS = 128;
+const IDLE_MS = 10_000;
+
+export interface Vitals {
+  isLive(): boolean;
+  /** Lines lost so far, by outlet. */
+  dropped(): Record<string, number>;
+}
+
+export class Site {
+  readonly metrics = new Metrics();
+  address = '';
+  private readonly token = new Token();
+  private readonly timeline = new Timeline();
+  private readonly server: Server;
+  private pass: Pass | undefined;
+
+  constructor(
+    private readonly stateDir: string,
+    vitals: Vitals,
+  ) {
+    const app = createApp({
+      token: this.token,
+      timeline: this.timeline,
+      isLive: () => vitals.isLive(),
+      survey: () => {
+        const { around, nowMs = 0 } = this.pass ?? {};
+        return around && { ...surveyOf(around.config, around.roots, around.inventory), passedAtMs: nowMs };
+      },
+      metrics: () => {
+        for (const [outlet, total] of Object.entries(vitals.dropped())) this.metrics.setDropped(outlet, total);
+        return this.metrics.registry.metrics();
+      },
+    });
+    const serverOptions = {
+      headersTimeout: IDLE_MS,
+      requestTimeout: IDLE_MS,
+      connectionsCheckingInterval: IDLE_MS / 2,
+    };
+    this.server = createAdaptorServer({ fetch: app.fetch, serverOptions, overrideGlobalObjects: false }) as Server;
+    this.server.maxConnections = MAX_CONNECTIONS;
+    this.server.maxRequestsPerSocket = 100;
+    this.server.setTimeout(IDLE_MS);
+  }
+
+  async listen({ host, port }: NonNullable<Config['http']>): Promise<void> {
+    await once(this.server.listen(port, host), 'listening');
+    // Running out of descriptors for a client must not stop enforcement.
+    this.server.on('error', () => undefined);
+    const bound = this.server.address() as AddressInfo;
+    const local = { '0.0.0.0': '127.0.0.1', '::': '::1' }[bound.address] ?? bound.address;
+    this.address = `http://${local.includes(':') ? `[${local}]` : local}:${bound.port}`;
+    fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
+    writeFileAtomic.sync(`${this.stateDir}/${ADDRESS_FILE}`, `${this.address}/?token=${this.token.text}\n`, {
+      mode: 0o600,
+      fsync: false,
+    });
+  }
+
+  onEvent(event: AgentEvent): void {
+    this.metrics.onEvent(event);
+    this.timeline.mark(event);
+  }
+
+  onPass(pass: Pass, durationMs: number): void {
+    const { config, roots } = pass.around;
+    this.pass = pass;
+    // A rehearsal's own figures are as if it had acted.
+    const snapshot = pass.dryRun ? surveyOf(config, roots, pass.around.inventory) : pass;
+    const { nowMs, tasks, disks } = snapshot;
+    const { dryRun, failures, pressure } = pass;
+    this.metrics.onPass(
+      { nowMs, tasks, disks, dryRun, failures, pressure, failingRoots: roots.problems.size },
+      config.node,
+      durationMs,
+    );
+    this.timeline.sample(snapshot);
+  }
+
+  close(): void {
+    this.server.close();
+    try {
+      if (this.address) fs.unlinkSync(`${this.stateDir}/${ADDRESS_FILE}`);
+    } catch {
+      // The token in it opens nothing any more.
+    }
+  }
+}
