@@ -67,11 +67,11 @@ function asText(line: string): string {
     msg?: string;
   };
   const text = (value: unknown): string =>
-    typeof value !== 'object' || Array.isArray(value)
-      ? String(value)
-      : Object.entries(value ?? {})
+    typeof value === 'object' && value && !Array.isArray(value)
+      ? Object.entries(value)
           .map((pair) => pair.join(' '))
-          .join(', ');
+          .join(', ')
+      : [value].flat().join(', ');
   const details = Object.entries(msg === undefined ? {} : fields).filter(([name]) => name !== 'level');
   const head = [time?.slice(11, 19), msg ?? type, dryRun && '(dry run)', task ?? path, reason]
     .filter(Boolean)

@@ -20,7 +20,10 @@ export async function doctor(options: CommonOptions & Schedulers & { testHooks?:
   ];
   const number = (level: Finding['level']): number => findings.filter((finding) => finding.level === level).length;
   if (number('error') > 0) process.exitCode = 1;
-  if (options.json) return findings.forEach(printJson);
+  if (options.json) {
+    findings.forEach(printJson);
+    return;
+  }
   printTable(
     ['', '', ''],
     findings.flatMap(({ level, check, message, advice }): Cell[][] => [

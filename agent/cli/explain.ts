@@ -1,6 +1,6 @@
 import { loadConfig } from '../config/load.js';
 import { formatBytes, formatTime } from '../policy/wording.js';
-import { explain as explainTask, factsOf } from '../reports/explain.js';
+import { type Explanation, explain as explainTask, factsOf } from '../reports/explain.js';
 import { findTask, survey } from '../reports/survey.js';
 import { type CommonOptions, print, printJson, printTable } from './output.js';
 import { sampleUsage } from './status.js';
@@ -11,8 +11,11 @@ export async function explain(name: string, options: CommonOptions): Promise<voi
   const found = await explainTask(surveyed, name, match);
   if (!found) throw new Error(`there is no task called ${name}, on disk or in the journal`);
   const explanation = { ...found, ...(match && (await sampleUsage(surveyed, [match.task])).get(match.task)) };
-  if (options.json) return printJson(explanation);
+  if (options.json) printJson(explanation);
+  else printForPeople(explanation);
+}
 
+function printForPeople(explanation: Explanation): void {
   print(`${explanation.task}: ${explanation.summary}.`, 'bold');
   print();
   printTable(['', ''], factsOf(explanation));

@@ -35,7 +35,7 @@ function typed<Value>(description: string, parse: (value: Typed) => Value): z.Zo
         return parse(value);
       } catch (error) {
         context.addIssue({ code: 'custom', message: messageOf(error) });
-        return z.NEVER;
+        return undefined as Value;
       }
     });
 }

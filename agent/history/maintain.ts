@@ -4,6 +4,7 @@ import { Closer, using } from '../linux/file.js';
 import { tryLock } from '../linux/lock.js';
 import type { HistorySettings } from '../model/config.js';
 import type { Reporter } from '../model/event.js';
+import type { Jump } from '../policy/clock-jumps.js';
 import { messageOf } from '../policy/wording.js';
 import { createArchive, openArchive, stampFormat } from './archive.js';
 import { Intake } from './intake.js';
@@ -19,6 +20,8 @@ const MAX_REPORTS_PER_TURN = 20;
 
 export interface MaintainOptions {
   nowMs: number;
+  /** The wall clock's steps forward, which must retire nothing early. */
+  jumps?: Jump[];
   dryRun?: boolean;
   report: Reporter;
   signal?: AbortSignal;
@@ -90,7 +93,8 @@ class Turn {
     const intake = closer.add(new Intake(done, dryRun ? undefined : writer, today, { ...listing, nowMs }));
     try {
       if (dryRun)
-        counts.closed = writer?.overdue().filter(({ day }) => !isDue(day, settings.retainFor, nowMs)).length ?? 0;
+        counts.closed =
+          writer?.overdue().filter(({ day }) => !isDue(day, settings.retainFor, nowMs, this.options.jumps)).length ?? 0;
       else await this.attempt('cannot close a history subdirectory', async () => writer?.settle());
       const groups = await findGroups({ root: settings.incoming, depth: INCOMING_DEPTH }, listing);
       await intake.take(groups.filter((group) => !this.isStillRefused(group)));
@@ -111,7 +115,7 @@ class Turn {
   private async retire(done: Dir): Promise<void> {
     const { nowMs, dryRun } = this.options;
     for (const day of listDays(done)) {
-      const due = isDue(day, this.settings.retainFor, nowMs);
+      const due = isDue(day, this.settings.retainFor, nowMs, this.options.jumps);
       await this.attempt(`cannot retire the history of ${day.date}`, async () => {
         await this.pace.step();
         if (!dryRun) await (due ? retireDay : finishRetiring)(done, day, this.pace);

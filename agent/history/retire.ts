@@ -1,6 +1,7 @@
 /** Removes whole days, by the dates in their names. */
 import type { Dir } from '../linux/dir.js';
 import type { HistorySettings } from '../model/config.js';
+import { type Jump, onTodaysClock } from '../policy/clock-jumps.js';
 import { openArchive, type Waiting, waitForLock } from './archive.js';
 import type { Entry } from './job.js';
 import { DAY_MS, type Day, dropDayIndex, listDays, RETIRING } from './layout.js';
@@ -39,12 +40,12 @@ export async function* retireHistory(settings: HistorySettings, options: RetireO
 }
 
 /** A day goes once all of it is older than `retainForMs`. */
-export function hasExpired(date: string, retainForMs: number, nowMs: number): boolean {
-  return Date.parse(date) + DAY_MS + retainForMs <= nowMs;
+export function hasExpired(date: string, retainForMs: number, nowMs: number, jumps: Jump[] = []): boolean {
+  return onTodaysClock(Date.parse(date) + DAY_MS, jumps) + retainForMs <= nowMs;
 }
 
-export function isDue(day: Day, retainForMs: number, nowMs: number): boolean {
-  return (day.subdirectories.length > 0 || day.index !== undefined) && hasExpired(day.date, retainForMs, nowMs);
+export function isDue(day: Day, retainForMs: number, nowMs: number, jumps?: Jump[]): boolean {
+  return (day.subdirectories.length > 0 || day.index !== undefined) && hasExpired(day.date, retainForMs, nowMs, jumps);
 }
 
 /** Subdirectories leave search's sight before they lose a file, so it never finds half of a job. */

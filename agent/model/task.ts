@@ -107,6 +107,8 @@ export interface Disk {
   freeBytes: number;
   totalInodes: number;
   freeInodes: number;
+  /** The directories that hold tasks, each of which frees an inode when it is emptied. */
+  parents?: number;
 }
 
 export interface Snapshot {

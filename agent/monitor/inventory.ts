@@ -1,6 +1,6 @@
 /** Every task under the roots. A finished one is measured once, and after that only by a slow rolling audit. */
 import { ownerOf } from '../layouts/attempts.js';
-import { locate, pathOf } from '../layouts/places.js';
+import { locate, pathOf, rootOf } from '../layouts/places.js';
 import type { Config } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
 import type { Clock, Place } from '../model/task.js';
@@ -71,6 +71,11 @@ export class Inventory {
 
   folderOf({ layout, parent }: Place): Folder | undefined {
     return this.trees.get(layout)?.find(parent);
+  }
+
+  parentsOn(device: number): number {
+    const trees = [...this.trees.values()].filter(({ layout }) => rootOf(layout)?.self().device === device);
+    return trees.reduce((sum, tree) => sum + [...tree.all()].length - 1, 0);
   }
 
   doubtAll(): void {

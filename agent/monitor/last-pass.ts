@@ -10,6 +10,8 @@ export const taskRecord = z.object({
   birthMs: z.number(),
   seenMs: time.optional(),
   emptiedMs: time.optional(),
+  /** Of a reused JVM being removed. One that has lost its index would otherwise look like a new task. */
+  attempts: z.array(z.string()).optional(),
   facts: z
     .object({
       user: z.string(),

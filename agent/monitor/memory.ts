@@ -8,6 +8,8 @@ import { type LastPass, readLastPass, type TaskRecord, taskRecord, writeLastPass
 import type { Knowledge, TrackedTask } from './tracked-task.js';
 
 const FILE = 'tasks.jsonl';
+/** An attempt's name is never used twice. */
+const ANY_BIRTH = -1;
 const SPARE_LINES = 10_000;
 
 export type Outcome = Pick<LastPass, 'dryRun' | 'conditions' | 'pressure' | 'failingRoots' | 'failures'>;
@@ -36,6 +38,10 @@ export class Memory {
     for (const [line] of readState(stateDir, FILE).matchAll(/.+/g)) {
       const record = taskRecord.safeParse(parseState(line)).data;
       if (record) this.unclaimed.set(record.path, record);
+      for (const name of record?.attempts ?? []) {
+        const path = record?.path.replace(/[^/]*$/, name) ?? '';
+        this.unclaimed.set(path, { path, birthMs: ANY_BIRTH, emptiedMs: record?.emptiedMs });
+      }
       this.lines++;
     }
     for (const record of last?.running ?? []) this.offer(record);
@@ -43,13 +49,18 @@ export class Memory {
 
   /** True if the wall clock has been stepped since the last call, so that every finish time is in doubt. */
   noticeClockStep(): boolean {
-    const nowMs = this.clock.wallMs();
-    const offsetMs = nowMs - this.clock.monotonicMs();
-    const driftMs = offsetMs - this.clockOffsetMs;
+    const offsetMs = this.clock.wallMs() - this.clock.monotonicMs();
+    const wasStepped = Math.abs(offsetMs - this.clockOffsetMs) > JUMP_TOLERANCE_MS;
+    this.jumps = this.jumpsByNow();
     this.clockOffsetMs = offsetMs;
-    if (Math.abs(driftMs) <= JUMP_TOLERANCE_MS) return false;
-    this.jumps = afterDrift(this.jumps, driftMs, nowMs);
-    return true;
+    return wasStepped;
+  }
+
+  /** With a step that has not been noticed yet. */
+  jumpsByNow(): Jump[] {
+    const nowMs = this.clock.wallMs();
+    const driftMs = nowMs - this.clock.monotonicMs() - this.clockOffsetMs;
+    return Math.abs(driftMs) > JUMP_TOLERANCE_MS ? afterDrift(this.jumps, driftMs, nowMs) : this.jumps;
   }
 
   /** For a record that is in no lasting file yet. */
@@ -63,10 +74,12 @@ export class Memory {
   claim(task: TrackedTask): Knowledge | undefined {
     const record = this.unclaimed.size > 0 ? this.unclaimed.get(task.path) : undefined;
     if (!record) return undefined;
-    const { path, birthMs, ...knowledge } = record;
+    const { path, birthMs, seenMs, emptiedMs, facts } = record;
     this.unclaimed.delete(path);
     if (this.fleeting.delete(path)) this.note(task);
-    return birthMs === task.birthMs ? knowledge : undefined;
+    const known = task.knowledge;
+    if (birthMs !== task.birthMs && birthMs !== ANY_BIRTH) return undefined;
+    return { seenMs: seenMs ?? known?.seenMs, emptiedMs: emptiedMs ?? known?.emptiedMs, facts: facts ?? known?.facts };
   }
 
   /** For a new inventory. */
@@ -117,7 +130,9 @@ export class Memory {
 }
 
 function recordOf(task: TrackedTask): TaskRecord {
-  return { path: task.path, birthMs: task.birthMs, ...task.knowledge };
+  const isSplitting = task.knowledge?.emptiedMs !== undefined && task.attempts > 1;
+  const attempts = isSplitting ? task.parts.slice(1).map(({ name }) => name) : undefined;
+  return { path: task.path, birthMs: task.birthMs, ...task.knowledge, attempts };
 }
 
 function linesOf(records: TaskRecord[]): string {

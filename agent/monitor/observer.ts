@@ -62,7 +62,7 @@ export class Observer {
     task.inode = home?.inode ?? 0;
     task.birthMs = home?.birthMs ?? task.birthMs;
     const recalled = this.memory.claim(task);
-    if (recalled) task.knowledge = { ...task.knowledge, ...recalled };
+    if (recalled) task.knowledge = recalled;
 
     const { layout } = task.home;
     const claims = layout.claims(measured, this.processes);

@@ -90,6 +90,18 @@ export class Pass implements Snapshot {
     this.credit(before, task);
   }
 
+  /** Takes the disks' own word where it is the better: freed blocks can be slow to show. */
+  measureDisks(): void {
+    for (const measured of this.around.roots.disks()) {
+      const disk = this.disks.find(({ device }) => device === measured.device);
+      if (!disk) continue;
+      disk.parents = this.around.inventory.parentsOn(disk.device);
+      if (this.dryRun) continue;
+      disk.freeBytes = Math.max(disk.freeBytes, measured.freeBytes);
+      disk.freeInodes = Math.max(disk.freeInodes, measured.freeInodes);
+    }
+  }
+
   /** Measures a task again, asking about writers whatever its age. */
   observe(task: TrackedTask): void {
     this.around.inventory.observer.observe(task, true);

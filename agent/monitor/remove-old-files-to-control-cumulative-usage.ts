@@ -13,13 +13,7 @@ const ORDERS = { oldest: 'the oldest go first', largest: 'the largest go first',
 /** Evicts until the node is under `cumulativeLimit` and each disk is above its floors, or says why it cannot. */
 export async function removeOldFilesToControlCumulativeUsage(pass: Pass): Promise<void> {
   const { node } = pass.around.config;
-  for (const measured of pass.dryRun ? [] : pass.around.roots.disks()) {
-    const disk = pass.disks.find(({ device }) => device === measured.device);
-    if (!disk) continue;
-    disk.freeBytes = Math.max(disk.freeBytes, measured.freeBytes);
-    disk.freeInodes = Math.max(disk.freeInodes, measured.freeInodes);
-  }
-
+  pass.measureDisks();
   let unmet = shortfalls(pass, node);
   if (unmet.length > 0) {
     for (const { setting, disk } of unmet) {
@@ -27,6 +21,7 @@ export async function removeOldFilesToControlCumulativeUsage(pass: Pass): Promis
       if (now && now.toFree > 0) await relieve(pass, now);
     }
     await removeEmptiedParents(pass);
+    pass.measureDisks();
     unmet = shortfalls(pass, node);
   }
   reportPressure(pass, unmet);

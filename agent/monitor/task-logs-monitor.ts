@@ -4,6 +4,7 @@ import { systemClock } from '../linux/clock.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import type { Clock } from '../model/task.js';
+import type { Jump } from '../policy/clock-jumps.js';
 import { messageOf } from '../policy/wording.js';
 import { Controls } from './controls.js';
 import { InlineGuard } from './guard/inline.js';
@@ -115,6 +116,11 @@ export class TaskLogsMonitor {
   async close(): Promise<void> {
     await this.guard.close();
     this.roots.close();
+  }
+
+  /** The wall clock's steps forward so far, for whatever else expires by it. */
+  clockJumps(): Jump[] {
+    return this.memory.jumpsByNow();
   }
 
   readonly isPaused = (): boolean => this.controls.isPaused(this.clock.wallMs());

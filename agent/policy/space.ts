@@ -62,7 +62,8 @@ export function shortfalls({ tasks, disks }: Snapshot, node: NodeSettings): Shor
       ['minFreeInodes', disk.freeInodes, freeInodesFloor(node, disk), disk.totalInodes],
     ] as const) {
       if (actual >= limit) continue;
-      const outOfReach = actual + totalWeight(tasks, { setting, disk }) < limit;
+      const parents = setting === 'minFreeInodes' ? (disk.parents ?? 0) : 0;
+      const outOfReach = actual + parents + totalWeight(tasks, { setting, disk }) < limit;
       const target = outOfReach ? Math.min(limit, Math.ceil(total * LAST_RESORT_SHARE)) : limit;
       found.push({ setting, disk, actual, limit, toFree: Math.max(0, target - actual), outOfReach });
     }

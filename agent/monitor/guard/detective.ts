@@ -2,7 +2,7 @@
 import { homesOf, ownerOf } from '../../layouts/attempts.js';
 import { identityOf } from '../../layouts/identity.js';
 import { enterParent, isSamePlace, locate } from '../../layouts/places.js';
-import { addUnlinkedLogs } from '../../layouts/task-files.js';
+import { addUnlinkedLogs, isLog } from '../../layouts/task-files.js';
 import { using } from '../../linux/file.js';
 import { openFiles } from '../../linux/proc.js';
 import type { ProcessTable } from '../../linux/process-table.js';
@@ -10,12 +10,15 @@ import type { Config } from '../../model/config.js';
 import type { Claim, Layout } from '../../model/layout.js';
 import type { Process } from '../../model/process.js';
 import type { Measurement, Place } from '../../model/task.js';
+import { headroomBytes } from '../../policy/limits.js';
 import { resolveSettings } from '../../policy/settings.js';
 import type { GuardHost } from './orders.js';
 import type { Watch } from './watch.js';
 
 /** Reading every process takes tens of milliseconds, so no one task may cause it more often than this. */
 const SCAN_EVERY_MS = 10_000;
+/** At this size, a task's processes are worth that search. */
+const THOROUGH_BYTES = 2 ** 20;
 const MAX_SEARCHED_PIDS = 16;
 
 export class Detective {
@@ -25,6 +28,25 @@ export class Detective {
     readonly layouts: Layout[],
     readonly processes: ProcessTable,
   ) {}
+
+  /** Finds a writing task's processes and settings well before they are needed. True if it found them just now. */
+  investigate(watch: Watch, measured: Measurement, changed: boolean, mayHaveLostLog: boolean): boolean {
+    const { wokenBy } = watch;
+    watch.wokenBy = undefined;
+    const missedLog =
+      wokenBy !== undefined &&
+      watch.home.layout.roleOf('', wokenBy) === 'log' &&
+      !measured.files.some((file) => file.name === wokenBy);
+    if (mayHaveLostLog || missedLog) this.findUnlinked(watch, measured, missedLog && watch.missedLog);
+    if (wokenBy !== undefined) watch.missedLog = missedLog;
+
+    const isWorthSearch = changed && measured.sizeBytes >= watch.searchAtBytes && measured.files.some(isLog);
+    const claims = isWorthSearch ? this.claims(watch, measured, measured.sizeBytes >= THOROUGH_BYTES) : undefined;
+    if (claims) watch.searchAtBytes = claims.length > 0 ? Infinity : measured.sizeBytes * 2;
+    if (claims || !watch.who) this.identify(watch, measured, claims);
+    if (!watch.siblings && changed && headroomBytes(measured, watch.settings, 1, 0.25) < 0) this.regroup(watch);
+    return claims !== undefined && (claims.length > 0 || watch.facts?.runsOnce === true);
+  }
 
   /** The places that a process's output or working directory is in. */
   placesOf(process: Process): Place[] {
@@ -81,7 +103,7 @@ export class Detective {
   }
 
   /** Looks among the descriptors of the task's processes and their parents; with `everywhere`, of all processes. */
-  findUnlinked(watch: Watch, measured: Measurement, everywhere: boolean): void {
+  private findUnlinked(watch: Watch, measured: Measurement, everywhere: boolean): void {
     const all = everywhere && this.mayScan(watch);
     const isHere = (process: Process): boolean =>
       this.placesOf(process).some((place) => watch.places.some((own) => isSamePlace(own, place)));

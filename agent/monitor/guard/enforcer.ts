@@ -17,7 +17,7 @@ import type { Watch } from './watch.js';
 const TRIM_REPORT_EVERY_MS = 60_000;
 /** Growth during a kill beyond this is from a writer that the kill does not reach. */
 const LEAK_BYTES = 64 * 2 ** 20;
-const FATES = { kill: 'it will be killed', trim: 'its logs will be trimmed', warn: 'nothing more will be done' };
+const FATES = { kill: 'the task is killed', trim: 'its logs are trimmed', warn: 'nothing more is done' };
 
 export class Enforcer {
   constructor(
@@ -34,7 +34,7 @@ export class Enforcer {
     if (claims.length === 0 && !hasWriter(measured.files)) {
       // Either it has just ended, or it opens its log anew for each write. Only more growth tells which.
       const again = grew && watch.told.has('unclaimed');
-      watch.told.add('unclaimed');
+      if (grew) watch.told.add('unclaimed');
       if (!again) return;
     } else {
       watch.told.delete('unclaimed');
@@ -67,6 +67,7 @@ export class Enforcer {
       this.teller.report(watch, { type: 'task.killed', reason, processes: action.members.length }, standing);
       watch.kill = undefined;
       watch.told.clear();
+      watch.note(watch.measure());
       // Whatever starts it again is out of our reach, and killing alone would let the log grow for ever.
       if (watch.kills++ > 0) this.trim(watch, measured, standing);
     } else if (action.failure) {
@@ -104,7 +105,7 @@ export class Enforcer {
   private warn(watch: Watch, measured: Measurement, standing: Standing): void {
     const isOver = standing.level === 'over';
     const [sign, reason] = [isOver ? 'over its limit: ' : 'warning: ', describeStanding(standing)];
-    const fate = isOver ? '' : `Past it, ${FATES[watch.settings.onLimit]}. `;
+    const fate = isOver ? '' : `Past the limit, ${FATES[watch.settings.onLimit]}. `;
     watch.told.add(isOver ? 'over' : 'warning');
     const text = `${sign}${reason}. ${fate}${advice(watch, standing)}`;
     this.teller.once(watch, measured, `] ${sign}`, text, { type: 'task.warned', reason }, standing);

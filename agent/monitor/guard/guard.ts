@@ -4,13 +4,12 @@
  */
 import { createLayouts } from '../../layouts/create.js';
 import { closeRoot, keyOf, openRoot } from '../../layouts/places.js';
-import { isLog } from '../../layouts/task-files.js';
 import type { Inotify } from '../../linux/inotify.js';
 import { ProcessTable } from '../../linux/process-table.js';
 import { codeOf } from '../../linux/sys.js';
 import type { Layout } from '../../model/layout.js';
 import type { Process } from '../../model/process.js';
-import type { Disk, Measurement, Place } from '../../model/task.js';
+import type { Disk, Place } from '../../model/task.js';
 import { headroomBytes, timeToWriteMs } from '../../policy/limits.js';
 import { messageOf } from '../../policy/wording.js';
 import { Controls } from '../controls.js';
@@ -26,8 +25,6 @@ const [LEAST_WAIT_MS, MOST_WAIT_MS] = [0.25, 1000];
 const [SCAN_MS, BLIND_SCAN_MS] = [1000, 50];
 /** A pass may have listed the roots before a task arrived, so its word does not drop a task this new. */
 const KEEP_NEW_MS = 60_000;
-/** At this size, a task's processes are worth a search through all of /proc. */
-const THOROUGH_BYTES = 2 ** 20;
 
 export class Guard {
   private readonly watches = new Map<string, Watch>();
@@ -174,12 +171,13 @@ export class Guard {
     const measured = watch.measure();
     const costMs = this.host.clock.monotonicMs() - startMs;
     const isFirst = !watch.who;
-    const { changed, lostLog } = watch.note(measured);
+    const { changed, grew, lostLog } = watch.note(measured);
     if (watch.kill) this.enforcer.advance(watch, measured);
     else {
-      this.investigate(watch, measured, changed, lostLog || (isFirst && changed));
+      if (this.detective.investigate(watch, measured, changed, lostLog || (isFirst && changed)))
+        this.enforcer.tellRefusals(watch, measured);
       if (measured.parts.length === 0) return this.drop(watch);
-      this.enforcer.enforce(watch, measured, changed && !isFirst);
+      this.enforcer.enforce(watch, measured, grew);
     }
     if (changed) watch.activeAtMs = startMs;
 
@@ -194,27 +192,6 @@ export class Guard {
     // One more look follows, for what was written before the watch was on.
     else this.lookout?.arm(watch, measured);
     this.schedule(watch, watch.waitMs);
-  }
-
-  /** Finds a writing task's processes and settings well before they are needed. */
-  private investigate(watch: Watch, measured: Measurement, changed: boolean, mayHaveLostLog: boolean): void {
-    const { detective } = this;
-    const { wokenBy } = watch;
-    watch.wokenBy = undefined;
-    const missedLog =
-      wokenBy !== undefined &&
-      watch.home.layout.roleOf('', wokenBy) === 'log' &&
-      !measured.files.some((file) => file.name === wokenBy);
-    if (mayHaveLostLog || missedLog) detective.findUnlinked(watch, measured, missedLog && watch.missedLog);
-    if (wokenBy !== undefined) watch.missedLog = missedLog;
-
-    if (changed && measured.sizeBytes >= watch.searchAtBytes && measured.files.some(isLog)) {
-      const claims = detective.claims(watch, measured, measured.sizeBytes >= THOROUGH_BYTES);
-      watch.searchAtBytes = claims.length > 0 ? Infinity : measured.sizeBytes * 2;
-      detective.identify(watch, measured, claims);
-      if (claims.length > 0 || watch.facts?.runsOnce) this.enforcer.tellRefusals(watch, measured);
-    } else if (!watch.who) detective.identify(watch, measured);
-    if (!watch.siblings && changed && headroomBytes(measured, watch.settings, 1, 0.25) < 0) detective.regroup(watch);
   }
 
   /** Waits are cut to a common grid, so that a hundred tasks cost one waking and not a hundred. */

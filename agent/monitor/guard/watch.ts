@@ -46,6 +46,7 @@ export class Watch {
   kills = 0;
   trimmed = { atMs: -Infinity, unreportedBytes: 0 };
 
+  private modifiedMs = Infinity;
   private logs: number[] = [];
   private fingerprint: string | undefined;
 
@@ -74,18 +75,21 @@ export class Watch {
   }
 
   /** Compares with the last look. */
-  note(measured: Measurement): { changed: boolean; lostLog: boolean } {
+  note(measured: Measurement): { changed: boolean; grew: boolean; lostLog: boolean } {
     const fingerprint = `${measured.sizeBytes} ${measured.modifiedMs} ${measured.files.length} ${measured.folders.length}`;
     const logs = measured.files.filter(isLog).map((file) => file.stat.inode);
     const changed = this.isNews || (this.fingerprint ?? fingerprint) !== fingerprint;
     const remaining = changed && new Set(logs);
     const lostLog = remaining && this.logs.some((inode) => !remaining.has(inode));
+    // The agent's own notices and staged files are changes, but leave `modifiedMs` as it was.
+    const grew = measured.modifiedMs > this.modifiedMs && measured.sizeBytes > this.sizeBytes;
+    this.modifiedMs = measured.modifiedMs;
     this.fingerprint = fingerprint;
     this.logs = logs;
     this.parts = measured.parts;
     this.sizeBytes = measured.sizeBytes;
     this.isNews = false;
-    return { changed, lostLog };
+    return { changed, grew, lostLog };
   }
 
   bytesOn(device: number): number {

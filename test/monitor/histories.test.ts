@@ -1,0 +1,95 @@
+/** Random histories of tasks, users, clock steps and restarts, on real files. */
+import fs from 'node:fs';
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { allocated, DAY, HOUR, KiB, MINUTE, withSandbox } from '../support/sandbox.js';
+
+const [LIMIT, GUARANTEE_MS, RETAIN_MS] = [200 * KiB, 10 * MINUTE, 3 * HOUR];
+/** A test's own running time, and the coarseness of file times. */
+const SLACK_MS = 30_000;
+
+const step = fc.oneof(
+  {
+    weight: 5,
+    arbitrary: fc.record({
+      user: fc.constantFrom('a', 'b', 'c'),
+      kib: fc.nat(90),
+      staysOpen: fc.boolean(),
+      once: fc.boolean(),
+    }),
+  },
+  { weight: 2, arbitrary: fc.record({ finish: fc.nat(20) }) },
+  { weight: 4, arbitrary: fc.record({ waitMs: fc.constantFrom(MINUTE, 4 * MINUTE, 11 * MINUTE, HOUR, 2 * HOUR) }) },
+  { weight: 1, arbitrary: fc.record({ stepMs: fc.constantFrom(HOUR, 365 * DAY, -HOUR, -DAY) }) },
+  { weight: 1, arbitrary: fc.record({ restart: fc.constant(true) }) },
+);
+
+test('no running log goes, none inside its guarantee, the limit is met when it can be, and a dry run foretells it', async () => {
+  const property = fc.asyncProperty(
+    fc.constantFrom('oldest', 'largest', 'fair'),
+    fc.array(step, { minLength: 10, maxLength: 30 }),
+    (evict, steps) => {
+      const node = { cumulativeLimit: LIMIT, evict, retainFor: '3h' };
+      return withSandbox({ root: { pattern: '{user}/{task}' }, task: { retainSize: '40KiB' }, node }, async (box) => {
+        let tasks = [];
+        let [monitor, passedMs, hasStepped] = [box.monitor(), 0, false];
+        await monitor.runPass();
+        for (const [n, action] of (steps as Record<string, never>[]).entries()) {
+          if (action.user) {
+            const folder = `${action.user}/t${n}`;
+            box.write(
+              folder,
+              { stdout: 'x'.repeat(action.kib * KiB), 'task.json': JSON.stringify({ runsOnce: action.once }) },
+              0,
+            );
+            const task = {
+              folder,
+              fd: action.staysOpen ? fs.openSync(box.path(folder, 'stdout'), 'a') : undefined,
+              endedMs: passedMs,
+            };
+            box.cleanups.push(() => task.fd && fs.closeSync(task.fd));
+            tasks.push(task);
+          }
+          const ending = tasks[action.finish % tasks.length];
+          if (ending?.fd) ending.fd = void fs.closeSync(ending.fd);
+          box.clock.advance(action.waitMs ?? 0);
+          box.clock.step(action.stepMs ?? 0);
+          passedMs += action.waitMs ?? 0;
+          hasStepped ||= Boolean(action.stepMs);
+          if (action.restart) {
+            await monitor.close();
+            monitor = box.monitor();
+          }
+
+          const acts = (events) =>
+            events
+              .filter(({ type }) => type.startsWith('logs.'))
+              .map(({ type, task, freedBytes }) => [type, task, freedBytes])
+              .sort();
+          const planned = acts(await box.pass({ dryRun: true }));
+          box.events = [];
+          await monitor.runPass();
+          // After a step, a new agent and an old one may rightly differ: each errs toward keeping, from what it has seen.
+          if (!hasStepped) expect(acts(box.events)).toEqual(planned);
+          box.events = [];
+          await monitor.runPass();
+          expect(box.events).toEqual([]);
+
+          for (const task of tasks) {
+            if (task.fd) task.endedMs = passedMs;
+            if (!box.exists(task.folder))
+              expect(passedMs - task.endedMs).toBeGreaterThanOrEqual(GUARANTEE_MS - SLACK_MS);
+            else if (!hasStepped) expect(passedMs - task.endedMs).toBeLessThanOrEqual(RETAIN_MS + SLACK_MS);
+          }
+          tasks = tasks.filter(({ folder }) => box.exists(folder));
+          const usage = tasks.flatMap(({ folder }) =>
+            ['', 'stdout', 'task.json'].map((name) => allocated(box.path(folder, name))),
+          );
+          const evictable = tasks.filter(({ endedMs }) => passedMs - endedMs > GUARANTEE_MS + SLACK_MS);
+          if (!hasStepped && usage.reduce((sum, bytes) => sum + bytes, 0) > LIMIT) expect(evictable).toEqual([]);
+        }
+      });
+    },
+  );
+  await fc.assert(property, { seed: 3, numRuns: 150 });
+});
