@@ -106,6 +106,7 @@ class Daemon {
         const report = this.report.bind(this);
         const { added, closed, retired } = await maintainHistory(history, {
           nowMs: Date.now(),
+          jumps: this.monitor.clockJumps(),
           dryRun,
           report,
           signal,

@@ -97,6 +97,7 @@ async function sweepHistory(
   return {
     ...(await maintainHistory(history, {
       nowMs: Date.now(),
+      jumps: pass.around.memory.jumpsByNow(),
       dryRun: pass.dryRun,
       report: (report) => onEvent(stamp(report, Date.now())),
     })),

@@ -32,9 +32,10 @@ export class Inventory {
     layouts: Layout[],
     clock: Clock,
     memory: Memory,
+    onlyLooks = false,
   ) {
     this.trees = new Map(layouts.map((layout) => [layout, new Folder(layout)]));
-    this.observer = new Observer(config, clock, memory);
+    this.observer = new Observer(config, clock, memory, onlyLooks);
     this.holds = new Holds(config, clock);
   }
 

@@ -17,6 +17,7 @@ export type Outcome = Pick<LastPass, 'dryRun' | 'conditions' | 'pressure' | 'fai
 export class Memory {
   last: Outcome | undefined;
   jumps: Jump[];
+  readonly runningAtLastPass: Set<string>;
   private clockOffsetMs: number;
   /** Records that no task has asked for yet. */
   private readonly unclaimed = new Map<string, TaskRecord>();
@@ -33,6 +34,7 @@ export class Memory {
   ) {
     const last = readLastPass(stateDir);
     this.last = last;
+    this.runningAtLastPass = new Set(last?.running.map(({ path }) => path));
     this.jumps = last?.jumps ?? [];
     this.clockOffsetMs = last?.bootId === bootId() ? last.clockOffsetMs : clock.wallMs() - clock.monotonicMs();
     for (const [line] of readState(stateDir, FILE).matchAll(/.+/g)) {

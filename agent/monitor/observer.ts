@@ -4,11 +4,12 @@ import { identityOf } from '../layouts/identity.js';
 import { measure } from '../layouts/measure.js';
 import { addUnlinkedLogs, hasWriter, isLog } from '../layouts/task-files.js';
 import { ProcessTable } from '../linux/process-table.js';
+import { codeOf } from '../linux/sys.js';
 import type { Config, TaskSettings } from '../model/config.js';
 import type { FileStat } from '../model/file.js';
 import type { Claim } from '../model/layout.js';
 import type { Process } from '../model/process.js';
-import type { Clock, Measurement } from '../model/task.js';
+import type { Clock, Measurement, TaskFile } from '../model/task.js';
 import { JUMP_TOLERANCE_MS, onTodaysClock } from '../policy/clock-jumps.js';
 import { isSealed, isUntidy } from '../policy/lifetime.js';
 import { largestLog, sizeOf } from '../policy/limits.js';
@@ -33,6 +34,8 @@ export class Observer {
     private readonly config: Config,
     private readonly clock: Clock,
     private readonly memory: Memory,
+    /** For a report, which any user may run, and which nothing is done on the word of. */
+    private readonly onlyLooks: boolean,
   ) {}
 
   /** Returns the names of the sibling directories that its indexes point at. `doubt` asks about writers regardless. */
@@ -71,7 +74,7 @@ export class Observer {
     }
     task.sealed = isSealed(files);
     const isPlainlyOver = task.sealed && !doubt && !task.live && nowMs - measured.modifiedMs > TRUST_SEAL_AFTER_MS;
-    const isRunning = claims.length > 0 || (!isPlainlyOver && hasWriter(files));
+    const isRunning = claims.length > 0 || (!isPlainlyOver && this.hasWriter(task, files));
     this.noteActivity(task, measured, isRunning ? claims : undefined, nowMs);
 
     const largest = largestLog(files);
@@ -89,6 +92,16 @@ export class Observer {
     const homes = layout.parseIndex ? this.readIndexes(task, measured) : NO_HOMES;
     task.untidy = task.state === 'finished' && !task.problem && isUntidy(task, files);
     return homes;
+  }
+
+  private hasWriter(task: TrackedTask, files: TaskFile[]): boolean {
+    try {
+      return hasWriter(files);
+    } catch (error) {
+      // Only a file's owner and root may take a lease.
+      if (this.onlyLooks && codeOf(error) === 'EACCES') return this.memory.runningAtLastPass.has(task.path);
+      throw error;
+    }
   }
 
   private addUnlinked(task: TrackedTask, measured: Measurement): void {

@@ -29,7 +29,7 @@ export async function survey(config: Config, name?: string, onProgress?: OnProgr
   roots.check();
   const memory = new Memory(config.stateDir, systemClock, false);
   memory.noticeClockStep();
-  const inventory = new Inventory(config, roots.layouts, systemClock, memory);
+  const inventory = new Inventory(config, roots.layouts, systemClock, memory, true);
   const isWanted = ({ home }: TrackedTask): boolean => {
     const { layout } = home;
     // A reused JVM's attempts are all of one job.

@@ -130,6 +130,7 @@ test('after an overflow of the inotify queue it says so, and misses no task', as
   const { pid } = box.shell('t', 'exec >stdout; head -c 20M /dev/zero; exec sleep 60');
   await box.grownTo('t/stdout', 20 * MiB);
   daemon.child.kill('SIGCONT');
+  await daemon.event('agent.error');
   await daemon.event('task.killed');
   expect([isAlive(pid), daemon.events('agent.error')]).toMatchObject([
     false,

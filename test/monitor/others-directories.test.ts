@@ -188,7 +188,8 @@ test('odd names are counted and removed, and stay text in JSON, hooks and the te
   expect(text + json + box.cli('events').stdout).not.toMatch(/(?!\n)\p{Cc}/u);
   expect(tasksOf(jsonLines(json), 'logs.retired').sort()).toEqual([...names, 'a\udcff'].sort());
   expect(jsonLines(json).at(-1).freedBytes).toBeGreaterThanOrEqual(6 * 8192);
-  expect(box.read('../hooked').trim().split('\n')).toHaveLength(6);
+  // Five go singly, and the sixth as a summary that names no task.
+  expect(box.read('../hooked')).toMatch(/^(.+\n){5}\n$/);
   expect([box.list(), fs.existsSync('/pwned')]).toEqual([[], false]);
   expect(box.cli(['explain', 'a\\xFF']).stdout).toContain('it was retired');
 });

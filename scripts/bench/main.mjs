@@ -1,0 +1,37 @@
+// Measures tasklogs beside its peers. Names as arguments choose among the groups: npm run bench -- floods scale
+import { execFileSync, spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import os from 'node:os';
+import { CLI, temporaryDirectory } from '../harness.mjs';
+import { benchFloods } from './floods.mjs';
+import { benchHistory } from './history.mjs';
+import { benchScale } from './scale.mjs';
+import { benchSingles } from './singles.mjs';
+
+const GROUPS = {
+  floods: benchFloods,
+  scale: benchScale,
+  singles: benchSingles,
+  history: (directory) => benchHistory({ directory, cli: CLI, jobs: 500_000 }),
+};
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GROUPS);
+const missing = ['monit', 'logrotate', 'systemd-tmpfiles'].filter((peer) => spawnSync(peer, ['--version']).error);
+if (missing.length > 0 || !chosen.every((name) => name in GROUPS)) {
+  console.error(
+    `The groups are ${Object.keys(GROUPS).join(', ')}. The peers come from: apt-get install monit logrotate systemd`,
+  );
+  process.exit(2);
+}
+
+console.log(
+  `${os.availableParallelism()} cores of ${os.cpus()[0].model}, Linux ${os.release()}, Node ${process.version}\n`,
+);
+console.log('| What | Measured | Target | Met |\n| --- | --- | --- | --- |');
+const top = temporaryDirectory('bench');
+for (const name of chosen) {
+  fs.mkdirSync(`${top}/${name}`);
+  for await (const { what, measured, target, met } of await GROUPS[name](`${top}/${name}`)) {
+    console.log(`| ${what} | ${measured} | ${target} | ${met ? 'yes' : 'no'} |`);
+  }
+  execFileSync('rm', ['-rf', `${top}/${name}`]);
+}
