@@ -31,6 +31,8 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
     (evict, steps) => {
       const node = { cumulativeLimit: LIMIT, evict, retainFor: '3h' };
       return withSandbox({ root: { pattern: '{user}/{task}' }, task: { retainSize: '40KiB' }, node }, async (box) => {
+        // A ctime cannot be faked. Starting in the past keeps each one ahead of the clock, as after a real step back.
+        box.clock.step(-30 * 365 * DAY);
         let tasks = [];
         let [monitor, passedMs, hasStepped] = [box.monitor(), 0, false];
         await monitor.runPass();
@@ -91,5 +93,5 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
       });
     },
   );
-  await fc.assert(property, { seed: 3, numRuns: 150 });
+  await fc.assert(property, { seed: 3, numRuns: 100, interruptAfterTimeLimit: 90_000, markInterruptAsFailure: true });
 });

@@ -2,7 +2,10 @@ import { type Command, Option } from 'commander';
 import { defineReport, lazy } from '../define.js';
 
 export function defineHistory(program: Command): void {
-  const history = program.command('history').description("the archive of finished jobs' history");
+  const history = program
+    .command('history')
+    .description("the archive of finished jobs' history")
+    .addHelpText('after', '\nExamples:\n  tasklogs history search --user etl --since 7d');
 
   defineReport(
     history,
