@@ -48,6 +48,8 @@ export function recover(files: TaskFile[], places: Place[]): void {
 export function settle(dir: Dir, places: Place[]): boolean {
   const commit = readCommit(dir);
   const stays = commit !== undefined && keepNewLog(dir, commit, places);
+  // An index may be on another disk. The old log must not come back after a power cut that its new offsets survive.
+  if (stays && commit.indexes.length > 0) dir.sync();
   for (const { attempt, name, original } of commit?.indexes ?? []) {
     inAttempt(places, attempt, (home) => {
       const staged = STAGED.indexPrefix + name;

@@ -1,11 +1,17 @@
 /** Which processes a kill may signal. Nothing here signals. */
+import path from 'node:path';
 import { isOpenLog } from '../layouts/proof.js';
 import { isLog } from '../layouts/task-files.js';
-import { commandLine, isForWriting, openFiles } from '../linux/proc.js';
+import { closesOnExec, commandLine, descriptorsOf, isForWriting, linkOf, openFiles } from '../linux/proc.js';
 import type { Claim } from '../model/layout.js';
 import type { Process, Processes } from '../model/process.js';
 import type { TaskFile } from '../model/task.js';
 import { matchesGlob } from '../policy/glob.js';
+
+const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
+/** Where a shell parks its own stdout during a builtin's redirection. */
+const FIRST_PARKED_FD = 10;
+const RELAY_LOOKS = 12;
 
 export interface Surroundings {
   processes: Processes;
@@ -27,7 +33,9 @@ export function treeOf(claims: Claim[], files: TaskFile[], around: Surroundings,
       .filter((open) => logs.some((log) => isOpenLog(open, log)))
       .map(isForWriting);
 
-  const writers = claims.filter((claim) => claim.proven && !claim.byPidFile).map((claim) => claim.process);
+  const writers = claims
+    .filter((claim) => claim.proven && !claim.byPidFile && !isRelaying(claim.process, files))
+    .map((claim) => claim.process);
   const writerPids = new Set(writers.map(({ pid }) => pid));
   const writes = (member: Process): boolean => writerPids.has(member.pid) || access(member).includes(true);
   const named = claims.filter((claim) => claim.byPidFile).map((claim) => claim.process);
@@ -97,4 +105,23 @@ function ancestry(pid: number, processes: Processes): Set<number> {
 function isProtected({ pid }: Process, protect: string[]): boolean {
   const command = protect.length > 0 ? commandLine(pid).join(' ') : '';
   return protect.some((glob) => matchesGlob(glob, command));
+}
+
+/**
+ * For the length of an `echo >&5` or `echo >>log`, a shell that only copies its child's output has the log as its own
+ * stdout. It shows itself by holding the log elsewhere with its real stdout parked, or by letting go between looks.
+ */
+function isRelaying({ pid, outputs }: Process, files: TaskFile[]): boolean {
+  if (!outputs.some((open) => files.some((file) => isOpenLog(open, file)))) return false;
+  if (!SHELL.test(path.basename(linkOf(pid, 'exe') ?? ''))) return false;
+  const isOurs = (fd: number): boolean =>
+    openFiles(pid, [fd]).some((open) => files.some((file) => isOpenLog(open, file)));
+  const isScript = (fd: number): boolean => openFiles(pid, [fd]).some((open) => !isForWriting(open));
+  for (let look = 0; look < RELAY_LOOKS; look++) {
+    const others = descriptorsOf(pid).filter((fd) => fd > 2);
+    const hasParked = (): boolean =>
+      others.some((fd) => fd >= FIRST_PARKED_FD && closesOnExec(pid, fd) && !isOurs(fd) && !isScript(fd));
+    if ((others.some(isOurs) && hasParked()) || !(isOurs(1) || isOurs(2))) return true;
+  }
+  return false;
 }

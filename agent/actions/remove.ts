@@ -19,17 +19,18 @@ const IS_ROOT = process.geteuid?.() === 0;
  */
 export function removeTask(measured: Measurement): boolean {
   return closing((closer) => {
-    const leases = new Map<number, File>();
+    const leases = new Map<string, File>();
+    const keyOf = ({ device, inode }: FileStat): string => `${device} ${inode}`;
     for (const log of measured.files.filter(isLog)) {
       const file = openTaskFile(log);
       if (!file) continue;
       const isKept = leases.size < MAX_LEASES;
       const isQuiet = (): boolean => file.takeLease() && isUnchanged(log.stat, statOf(file.fd));
-      if (isKept) leases.set(log.stat.inode, closer.add(file));
+      if (isKept) leases.set(keyOf(log.stat), closer.add(file));
       if (!(isKept ? isQuiet() : using(file, isQuiet))) return false;
     }
     const mayGo = (stat: FileStat, isOurs: boolean): boolean =>
-      (isOurs || stat.mtimeMs <= measured.modifiedMs) && leases.get(stat.inode)?.holdsLease() !== false;
+      (isOurs || stat.mtimeMs <= measured.modifiedMs) && leases.get(keyOf(stat))?.holdsLease() !== false;
     // The first directory goes last: the others' indexes lead to it.
     return measured.parts.toReversed().every((place) => removePlace(place, mayGo));
   });

@@ -6,7 +6,7 @@ import { enterTask } from '../layouts/places.js';
 import { isLog, openTaskFile } from '../layouts/task-files.js';
 import { closing, type File, using } from '../linux/file.js';
 import { isSameFile, statOf } from '../linux/stat.js';
-import { check, sys } from '../linux/sys.js';
+import { check, codeOf, sys } from '../linux/sys.js';
 import type { TaskSettings } from '../model/config.js';
 import type { Range } from '../model/file.js';
 import type { Measurement, TaskFile } from '../model/task.js';
@@ -75,7 +75,13 @@ function trimLog(log: TaskFile, measured: Measurement, retain: Retain, dryRun: b
     const { links, lengthBytes } = statOf(file.fd);
     return links > 1 ? 0 : punchOut(file, sharesOf(log, lengthBytes, measured), retain, dryRun);
   };
-  return using(openTaskFile(log, flags), trim) ?? 0;
+  try {
+    return using(openTaskFile(log, flags), trim) ?? 0;
+  } catch (error) {
+    // A running a.out, an append-only file, or one under a lease, must not save the other logs from trimming.
+    if (['ETXTBSY', 'EPERM', 'EACCES', 'EAGAIN'].includes(codeOf(error) ?? '')) return 0;
+    throw error;
+  }
 }
 
 /** A running task must not escape its limit by writing nonsense in its index. */

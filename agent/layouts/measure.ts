@@ -1,5 +1,6 @@
 import type { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
+import { codeOf } from '../linux/sys.js';
 import { MAX_DEPTH, walk } from '../linux/walk.js';
 import type { FileStat } from '../model/file.js';
 import type { Measurement, Part, Place } from '../model/task.js';
@@ -8,9 +9,21 @@ import { count } from '../policy/wording.js';
 import { enterParent, enterTask, join, linkTarget } from './places.js';
 
 export const MAX_ENTRIES = 10_000;
+const MAX_TRIES = 4;
 
 /** What is in a task's directories. With `hurry` it stops at `MAX_ENTRIES`, and the totals are then too low. */
 export function measure(places: Place[], hurry = false): Measurement {
+  for (let tries = 1; ; tries++) {
+    try {
+      return measureOnce(places, hurry);
+    } catch (error) {
+      // The task has renamed one of its directories under us.
+      if (codeOf(error) !== 'EAGAIN' || tries === MAX_TRIES) throw error;
+    }
+  }
+}
+
+function measureOnce(places: Place[], hurry: boolean): Measurement {
   const measured: Measurement = {
     parts: [],
     home: undefined,
@@ -63,8 +76,8 @@ function addDirectory(measured: Measurement, place: Place, dir: Dir, hurry: bool
         measured.modifiedMs = Math.max(measured.modifiedMs, stat.mtimeMs);
       }
       if (listed && isFolder) measured.folders.push({ place: part, folder: join(folder, name) });
-      // However wide a task makes its directory, its stdout stays in view.
-      if (role && (listed || (depth === 0 && /^(stdout|stderr|syslog)$/.test(name)))) {
+      // However many other files a task makes, its logs stay in view.
+      if (role && (listed || (role === 'log' && depth <= MAX_DEPTH && measured.files.length < 2 * MAX_ENTRIES))) {
         measured.files.push({ place: part, folder, name, role: stat.type === 'file' ? role : 'other', stat });
       }
       if (!isFolder && stat.links > 1) {

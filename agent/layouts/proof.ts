@@ -1,27 +1,30 @@
 /** The evidence that a process is a task's, as far as layouts share it. */
-import path from 'node:path';
-import { isForWriting, linkOf, openFiles, TICK_MS, uidsOf, uptimeTicks } from '../linux/proc.js';
+
+import { isForWriting, TICK_MS, uidsOf, uptimeTicks } from '../linux/proc.js';
 import type { FileStat } from '../model/file.js';
 import type { Claim } from '../model/layout.js';
 import type { OpenFile, Process, Processes } from '../model/process.js';
 import type { Measurement, TaskFile } from '../model/task.js';
+import { sizeOf } from '../policy/limits.js';
 import { isSamePlace, locate } from './places.js';
 import { isLog } from './task-files.js';
 
 export const MAX_PID_FILE_BYTES = 64;
-const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
 /** A pid file is written just after its process starts. File times and /proc's are both coarse. */
 const START_SLACK_MS = 2000;
 
-/** The processes whose stdout or stderr is one of the task's logs. */
-export function claimsByOutput(measured: Measurement, processes: Processes): Claim[] {
+/**
+ * The processes whose stdout or stderr is one of the task's files. With a log that is proof. With another file it is
+ * proof only if that is the largest: an operator's `grep … >notes` is not the task, but a log renamed under its writer is.
+ */
+export function claimsByOutput({ files }: Measurement, processes: Processes): Claim[] {
   const claims = new Map<number, Claim>();
-  for (const log of measured.files) {
-    if (!isLog(log)) continue;
-    for (const { pid } of processes.using(log.stat.inode)) {
-      const process = claims.has(pid) ? undefined : processes.reread(pid);
-      if (!process?.outputs.some((output) => isOpenLog(output, log) && isForWriting(output))) continue;
-      claims.set(pid, { process, proven: !isRelaying(process, log) });
+  for (const file of files) {
+    for (const { pid } of processes.using(file.stat.inode)) {
+      const process = claims.get(pid)?.proven ? undefined : processes.reread(pid);
+      if (!process?.outputs.some((output) => isOpenLog(output, file) && isForWriting(output))) continue;
+      const proven = isLog(file) || files.every((other) => sizeOf(other.stat) <= sizeOf(file.stat));
+      claims.set(pid, { process, proven });
     }
   }
   return [...claims.values()];
@@ -49,12 +52,4 @@ export function claimByPidFile(
   if (!pidFile || !named || !uidsOf(pid).some((uid) => owners.includes(uid))) return [];
   const startedMs = Date.now() - (uptimeTicks() - named.startTicks) * TICK_MS;
   return startedMs > pidFile.stat.ctimeMs + START_SLACK_MS ? [] : [{ process: named, proven: true, byPidFile: true }];
-}
-
-/** For the length of an `echo >&5`, a shell that only copies its child's output has the log as its own stdout. */
-function isRelaying({ pid }: Process, log: TaskFile): boolean {
-  return (
-    SHELL.test(path.basename(linkOf(pid, 'exe') ?? '')) &&
-    openFiles(pid, [3, 4, 5, 6, 7, 8, 9]).some((open) => isOpenLog(open, log))
-  );
 }

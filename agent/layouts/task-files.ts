@@ -40,19 +40,24 @@ export function hasWriter(files: TaskFile[]): boolean {
   );
 }
 
-/** Adds those of `open` that were logs in `places`, have been unlinked, and can still be written. Returns them. */
-export function addUnlinkedLogs(measured: Measurement, places: Place[], open: OpenFile[]): OpenFile[] {
+/**
+ * Adds those of `open` that are being written as logs in `places`, but that the measurement could not see: they have
+ * been unlinked, or are past the limit on entries. Returns them.
+ */
+export function addUnseenLogs(measured: Measurement, places: Place[], open: OpenFile[]): OpenFile[] {
   const layouts = [...new Set(places.map((place) => place.layout))];
   return open.filter((file) => {
-    const found = file.unlinked ? locate(layouts, file.path) : undefined;
+    const found = file.unlinked || measured.excess ? locate(layouts, file.path) : undefined;
     if (!found || !places.some((place) => isSamePlace(place, found.place))) return false;
     const [folder, name] = [path.dirname(found.rest).replace(/^\.$/, ''), path.basename(found.rest)];
     const stat = statThrough(file.descriptor);
-    if (stat?.inode !== file.inode || stat.device !== file.device || stat.links > 0) return false;
+    if (stat?.inode !== file.inode || stat.device !== file.device || stat.links > (measured.excess ? 1 : 0))
+      return false;
     if (found.place.layout.roleOf(folder, name) !== 'log' || !isForWriting(file)) return false;
     if (measured.files.some((known) => isSameFile(stat, known.stat))) return true;
 
     measured.files.push({ place: found.place, folder, name, role: 'log', stat, descriptor: file.descriptor });
+    if (stat.links > 0) return true;
     measured.sizeBytes += sizeOf(stat);
     const part = measured.parts.find((candidate) => isSamePlace(candidate, found.place));
     if (part) part.allocatedBytes += stat.allocatedBytes;

@@ -5,7 +5,7 @@ import { Dir } from './dir.js';
 import { using } from './file.js';
 import { fromKernel } from './names.js';
 import { statThrough } from './stat.js';
-import { AT_FDCWD, look } from './sys.js';
+import { AT_FDCWD, look, O_CLOEXEC } from './sys.js';
 
 const PF_KTHREAD = 0x200000;
 const DELETED = ' (deleted)';
@@ -51,14 +51,21 @@ export function uptimeTicks(): number {
   return (Number.parseFloat(readSmall('/proc/uptime') ?? '') * 1000) / TICK_MS;
 }
 
+export function descriptorsOf(pid: number): number[] {
+  return numbersIn(`/proc/${pid}/fd`);
+}
+
 /** The regular files that a process has open: on the given descriptors, or else on any. */
-export function openFiles(pid: number, fds = numbersIn(`/proc/${pid}/fd`)): OpenFile[] {
+export function openFiles(pid: number, fds = descriptorsOf(pid)): OpenFile[] {
   return fds.flatMap((fd) => openFileAt(`/proc/${pid}/fd/${fd}`));
 }
 
 export function isForWriting(file: OpenFile): boolean {
-  const flags = /^flags:\s+(\d+)/m.exec(readSmall(file.descriptor.replace('/fd/', '/fdinfo/')) ?? '')?.[1];
-  return (Number.parseInt(flags ?? '0', 8) & 3) !== 0;
+  return (flagsOf(file.descriptor) & 3) !== 0;
+}
+
+export function closesOnExec(pid: number, fd: number): boolean {
+  return (flagsOf(`/proc/${pid}/fd/${fd}`) & O_CLOEXEC) !== 0;
 }
 
 /** The real and the effective uid. */
@@ -94,6 +101,11 @@ function openFileAt(descriptor: string): OpenFile[] {
   const unlinked = stat.links === 0;
   const path = unlinked && target.endsWith(DELETED) ? target.slice(0, -DELETED.length) : target;
   return [{ descriptor, device: stat.device, inode: stat.inode, path, unlinked }];
+}
+
+function flagsOf(descriptor: string): number {
+  const flags = /^flags:\s+(\d+)/m.exec(readSmall(descriptor.replace('/fd/', '/fdinfo/')) ?? '')?.[1];
+  return Number.parseInt(flags ?? '0', 8);
 }
 
 function readLink(path: string): string | undefined {

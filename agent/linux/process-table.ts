@@ -3,6 +3,8 @@ import { listPids, newestPid, readProcess, TICK_MS, uptimeTicks } from './proc.j
 
 /** A process this young may not have redirected its output yet. */
 const YOUNG_TICKS = 1000 / TICK_MS;
+/** After a burst of new processes, reading them all again would hold up a kill. */
+const MAX_YOUNG = 64;
 /** Trying this many pids one by one is still quicker than listing /proc. */
 const MAX_PROBES = 256;
 const NOBODY: Process[] = [];
@@ -46,7 +48,7 @@ export class ProcessTable implements Processes {
   /** `new` reads what has started since the last look; `listed` also drops what has ended; `all` reads everything. */
   refresh(extent: 'new' | 'listed' | 'all'): this {
     const [previous, newest] = [this.newest, newestPid()];
-    const pids = this.young;
+    const pids = new Set([...this.young].slice(-MAX_YOUNG));
     this.young = new Set();
     this.newest = newest;
     this.nowTicks = uptimeTicks();

@@ -18,13 +18,17 @@ const passwd = koffi.struct({
   gecos: 'str',
   home: 'str',
 });
-const names = new Map<number, string>();
+const names = new Map<number, { name: string; untilMs: number }>();
+/** A lookup that failed may have failed for the moment only. */
+const RETRY_MS = 10_000;
 
 /** Through the C library, so that LDAP and SSSD accounts have names too. One without a name is its number. */
 export function userName(uid: number): string {
-  const name = names.get(uid) ?? findAccount(uid)?.name ?? String(uid);
-  names.set(uid, name);
-  return name;
+  const known = names.get(uid);
+  if (known && (known.untilMs === Infinity || known.untilMs > performance.now())) return known.name;
+  const name = findAccount(uid)?.name;
+  names.set(uid, { name: name ?? String(uid), untilMs: name ? Infinity : performance.now() + RETRY_MS });
+  return name ?? String(uid);
 }
 
 export function findAccount(user: string | number): Account | undefined {

@@ -56,7 +56,7 @@ export function walk(top: Dir, visitor: Visitor): void {
         if (!parent) return;
         moveTo(parent.stat ? dir.up() : top);
         if (parent.stat && !isSameFile(parent.stat, dir.self()))
-          throw new Error('a directory moved while it was being read');
+          throw Object.assign(new Error('a directory moved while it was being read'), { code: 'EAGAIN' });
         visitor.left?.(dir, level.name);
         continue;
       }

@@ -37,7 +37,7 @@ export class Memory {
     this.runningAtLastPass = new Set(last?.running.map(({ path }) => path));
     this.jumps = last?.jumps ?? [];
     this.clockOffsetMs = last?.bootId === bootId() ? last.clockOffsetMs : clock.wallMs() - clock.monotonicMs();
-    for (const [line] of readState(stateDir, FILE).matchAll(/.+/g)) {
+    for (const [line] of readState(stateDir, FILE).matchAll(/[^\n]+/g)) {
       const record = taskRecord.safeParse(parseState(line)).data;
       if (record) this.unclaimed.set(record.path, record);
       for (const name of record?.attempts ?? []) {

@@ -2,7 +2,7 @@
 import { indexesInto, indexesOf, MAX_ATTEMPTS } from '../layouts/attempts.js';
 import { identityOf } from '../layouts/identity.js';
 import { measure } from '../layouts/measure.js';
-import { addUnlinkedLogs, hasWriter, isLog } from '../layouts/task-files.js';
+import { addUnseenLogs, hasWriter, isLog } from '../layouts/task-files.js';
 import { ProcessTable } from '../linux/process-table.js';
 import { codeOf } from '../linux/sys.js';
 import type { Config, TaskSettings } from '../model/config.js';
@@ -107,7 +107,7 @@ export class Observer {
   private addUnlinked(task: TrackedTask, measured: Measurement): void {
     for (const { pid, outputs } of this.traced.get(task) ?? []) {
       if (outputs.every(({ inode }) => measured.files.some((file) => file.stat.inode === inode))) continue;
-      addUnlinkedLogs(measured, task.places, this.processes.reread(pid)?.outputs ?? []);
+      addUnseenLogs(measured, task.places, this.processes.reread(pid)?.outputs ?? []);
     }
   }
 

@@ -17,8 +17,10 @@ const MAX_NAMED_ATTEMPTS = 200;
 /** Measures a finished task just before acting on it. Undefined if it is no longer what the decision was about. */
 export function measureAgain(pass: Pass, task: TrackedTask): Measurement | undefined {
   const measured = measure(task.places);
-  const { home, modifiedMs } = measured;
-  if (home?.inode === task.inode && home.birthMs === task.birthMs && modifiedMs <= task.modifiedMs) return measured;
+  const { home, modifiedMs, sizeBytes } = measured;
+  // The size too, because a file dated in the future hides every other mtime.
+  const isUnchanged = modifiedMs <= task.modifiedMs && sizeBytes === task.sizeBytes;
+  if (home?.inode === task.inode && home.birthMs === task.birthMs && isUnchanged) return measured;
   pass.observe(task);
   return undefined;
 }

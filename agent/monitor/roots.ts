@@ -3,6 +3,7 @@ import { createLayouts } from '../layouts/create.js';
 import { closeRoot, createRoot, isMarked, openRoot, rootOf } from '../layouts/places.js';
 import { diskSpace, isReadOnly } from '../linux/disks.js';
 import { lockHolder, tryLock } from '../linux/lock.js';
+import { uidsOf } from '../linux/proc.js';
 import { isSameFile, statThrough } from '../linux/stat.js';
 import type { Root } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
@@ -36,6 +37,7 @@ export class Roots {
       try {
         if (!before || !isSameFile(before.self(), statThrough(layout.root.path)) || !isMarked(layout))
           this.take(layout);
+        else if (this.acts) tryLock(before);
         if (isReadOnly(layout.root.path))
           this.problems.set(layout, new Error(`the root ${layout.root.path} is read-only`));
       } catch (error) {
@@ -73,6 +75,10 @@ export class Roots {
     const dir = openRoot(layout);
     if (!this.acts || tryLock(dir)) return;
     const holder = lockHolder(dir);
+    // Anyone who can read a directory can lock it, but only these could be running an agent on it.
+    const operators = [0, process.geteuid?.(), dir.self().uid];
+    if (holder !== undefined && uidsOf(holder).length > 0 && !uidsOf(holder).some((uid) => operators.includes(uid)))
+      return;
     throw new RootInUse(`another agent${holder === undefined ? '' : `, pid ${holder},`} holds the root ${path}`);
   }
 }

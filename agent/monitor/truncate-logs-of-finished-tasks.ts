@@ -36,7 +36,8 @@ export async function truncateLogsOfFinishedTasks(pass: Pass): Promise<void> {
 /** `despiteHold` says why a held task is cut all the same. Such a task is not sealed: it may yet be started again. */
 export function truncateTask(pass: Pass, task: TrackedTask, despiteHold?: string): void {
   const measured = measureAgain(pass, task);
-  if (!measured) return;
+  // What an interrupted pass left may be the original of a log, and is for `recover` alone to touch.
+  if (!measured || (!pass.dryRun && measured.files.some((file) => file.role === 'staged'))) return;
   const shortened: Shortened[] = [];
   const seals = shouldSeal(task) && !despiteHold;
   let isDone = false;

@@ -151,3 +151,22 @@ test('a task that came back after a crash in its removal keeps what it wrote', a
   );
   await annotate(`${points} crash points`);
 });
+
+test('a recovery that fails leaves all that the next one needs', async () => {
+  await withSandbox(HADOOP, async (box) => {
+    const folders = reusedJvm(box, TEXTS);
+    let isExchanged = false;
+    const crashAfterExchange = (call: string) => {
+      if (isExchanged) throw new Error('crashed');
+      isExchanged = call === 'rename';
+    };
+    await intercepting(crashAfterExchange, () => box.pass());
+    let calls = 0;
+    await intercepting(
+      () => (calls++ === 0 ? -5 : undefined),
+      () => box.pass(),
+    );
+    await box.pass();
+    expect(folders.map((folder) => readAttempt(box, folder))).toEqual(TAILS);
+  });
+});

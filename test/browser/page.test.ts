@@ -35,13 +35,27 @@ async function open(box: Sandbox, options = {}) {
 const node = (settings = {}) => sandbox({ http: { listen: 0 }, ...settings });
 
 test('the overview refreshes itself, and shows who fills the disk, a kill and an eviction', async () => {
-  const box = node({ root: { pattern: '{user}/{job}/{task}', seal: 'always' }, task: { fileLimit: '64MiB', retainSize: '16MiB' }, node: { cumulativeLimit: '120MiB', minFreeSpace: '1GiB' } });
-  const finished = { 'etl/nightly/load-orders': 14, 'etl/nightly/load-customers': 9, 'search/index/merge-3': 12, 'reports/weekly/render': 3 };
-  Object.entries(finished).forEach(([folder, mib], n) => box.write(folder, { stdout: Buffer.alloc(mib * MiB, 'x') }, (9 - n) * HOUR));
+  const box = node({
+    root: { pattern: '{user}/{job}/{task}', seal: 'always' },
+    task: { fileLimit: '64MiB', retainSize: '16MiB' },
+    node: { cumulativeLimit: '120MiB', minFreeSpace: '1GiB' },
+  });
+  const finished = {
+    'etl/nightly/load-orders': 14,
+    'etl/nightly/load-customers': 9,
+    'search/index/merge-3': 12,
+    'reports/weekly/render': 3,
+  };
+  Object.entries(finished).forEach(([folder, mib], n) =>
+    box.write(folder, { stdout: Buffer.alloc(mib * MiB, 'x') }, (9 - n) * HOUR),
+  );
   const { daemon, page, names } = await open(box);
   expect(page.url()).toBe(`${daemon.address}/`);
 
-  box.shell('ml/train/epoch-7', 'exec >stdout; for i in $(seq 110); do head -c 512K /dev/zero; sleep 0.07; done; while echo .; do sleep 0.1; done');
+  box.shell(
+    'ml/train/epoch-7',
+    'exec >stdout; for i in $(seq 110); do head -c 512K /dev/zero; sleep 0.07; done; while echo .; do sleep 0.1; done',
+  );
   box.shell('search/index/crawl-12', 'exec >stdout; for i in $(seq 500); do seq 4000; sleep 0.1; done');
   await box.grownTo('ml/train/epoch-7/stdout', 15 * MiB);
   box.shell('etl/backfill/debug-dump', 'exec >stdout; yes; exec sleep 60');
@@ -50,7 +64,9 @@ test('the overview refreshes itself, and shows who fills the disk, a kill and an
   await soon(() => page.locator('#events').textContent()).toMatch(/task\.warned\s*epoch-7/);
   expect((await names())[0]).toBe('epoch-7');
   expect(await page.locator('#tasks tbody tr').first().textContent()).toMatch(/running.*MiB.*%.*\/s.*%.*iB/s);
-  expect(await Promise.all(['kill', 'eviction'].map((kind) => page.locator(`.chart line.${kind}`).count()))).not.toContain(0);
+  expect(
+    await Promise.all(['kill', 'eviction'].map((kind) => page.locator(`.chart line.${kind}`).count())),
+  ).not.toContain(0);
   if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT, fullPage: true });
 });
 
@@ -80,7 +96,10 @@ test('tasks are sorted, filtered and paged, by keyboard alone', async () => {
 test('the viewer follows a running log, and names and content stay text', async () => {
   const box = node();
   const name = `<img src=x onerror=alert(1)>"'&`;
-  box.shell(name, String.raw`mkfifo ../../go; exec >stdout; printf '<script>alert(2)</script>\033[31m\n'; read -r <../../go; echo later; exec sleep 60`);
+  box.shell(
+    name,
+    String.raw`mkfifo ../../go; exec >stdout; printf '<script>alert(2)</script>\033[31m\n'; read -r <../../go; echo later; exec sleep 60`,
+  );
   await box.grownTo(`${name}/stdout`, 1);
   const { page, log } = await open(box);
   await page.getByRole('link', { name }).click();
@@ -94,7 +113,10 @@ test('an attempt is read through its index, with a mark where bytes were removed
   const box = node({ layout: 'hadoop', task: { retainSize: 150 } });
   reusedJvm(box, ['A'.repeat(200), 'B'.repeat(100), 'C'.repeat(225)], { logs: ['stdout'] });
   const { page, log } = await open(box);
-  await page.locator('#tasks').getByRole('link', { name: attempt(0) }).click();
+  await page
+    .locator('#tasks')
+    .getByRole('link', { name: attempt(0) })
+    .click();
   await page.getByRole('link', { name: attempt(2) }).click();
   await soon(log).toBe(`75 B removed here${'C'.repeat(150)}`);
   expect(await page.locator('#details').textContent()).toMatch(/Expires.*retainSize150 Btask\.retainSize/s);
@@ -111,12 +133,17 @@ test('a trimmed log of 5 GiB opens at its end, and can be read from its start', 
   await soon(log).toMatch(/tail 19999\n$/);
   await page.getByRole('button', { name: 'Start' }).click();
   await soon(log).toMatch(/^head 0\n/);
-  await soon(async () => (await page.getByRole('button', { name: 'Later' }).click(), log())).toMatch(/5 GiB removed heretail 0\n/);
+  await soon(async () => (await page.getByRole('button', { name: 'Later' }).click(), log())).toMatch(
+    /5 GiB removed heretail 0\n/,
+  );
 });
 
 test('job history is searched, and a job has a summary', async () => {
   const box = node({ history: { incoming: 'in', done: 'done' } });
-  const file = (n: number, user: string) => [`job_1700000000000_000${n}-1700000001000-${user}-%3Cb%3Ecount-1700000009000-4-1-SUCCEEDED-default-1700000002000.jhist`, ''];
+  const file = (n: number, user: string) => [
+    `job_1700000000000_000${n}-1700000001000-${user}-%3Cb%3Ecount-1700000009000-4-1-SUCCEEDED-default-1700000002000.jhist`,
+    '',
+  ];
   box.write('../in', Object.fromEntries([file(1, 'ann'), file(2, 'bob')]), DAY);
   box.cli('sweep');
   const { page } = await open(box);
@@ -133,7 +160,10 @@ test('it is dark when asked, fits a narrow screen, and is closed without the coo
   box.write('a-task-with-a-rather-long-name-that-does-not-break-'.repeat(2), { stdout: lines(50) });
   const { page, daemon } = await open(box, { colorScheme: 'dark', viewport: { width: 360, height: 700 } });
   const overflow = () => page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
-  expect([await page.evaluate(() => getComputedStyle(document.body).backgroundColor), await overflow()]).toEqual(['rgb(17, 20, 24)', 0]);
+  expect([await page.evaluate(() => getComputedStyle(document.body).backgroundColor), await overflow()]).toEqual([
+    'rgb(17, 20, 24)',
+    0,
+  ]);
   await page.locator('#tasks tbody a').click();
   await page.locator('#log').waitFor();
   expect(await overflow()).toBe(0);

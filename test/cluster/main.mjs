@@ -5,5 +5,8 @@ import { hadoop1, hadoop3, sparkHome } from './downloads.mjs';
 
 for (const fetch of [hadoop1, hadoop3, sparkHome]) fetch();
 const isolated = ['--net', '--uts', ...(process.geteuid() === 0 ? [] : ['--map-root-user'])];
-const script = 'PATH=$PATH:/usr/sbin ip link set lo up && hostname localhost && exec vitest run --project cluster --no-file-parallelism --reporter verbose "$@"';
-process.exitCode = spawnSync('unshare', [...isolated, 'sh', '-c', script, '-', ...process.argv.slice(2)], { stdio: 'inherit' }).status ?? 1;
+const script =
+  'PATH=$PATH:/usr/sbin ip link set lo up && hostname localhost && exec vitest run --project cluster --no-file-parallelism --reporter verbose "$@"';
+process.exitCode =
+  spawnSync('unshare', [...isolated, 'sh', '-c', script, '-', ...process.argv.slice(2)], { stdio: 'inherit' }).status ??
+  1;

@@ -16,12 +16,28 @@ export async function loopbackAddresses(...keys: string[]): Promise<Record<strin
 }
 
 export function writeXml(box: Sandbox, name: string, values: object): void {
-  const properties = Object.entries(values).map(([key, value]) => `<property><name>${key}</name><value>${value}</value></property>\n`);
+  const properties = Object.entries(values).map(
+    ([key, value]) => `<property><name>${key}</name><value>${value}</value></property>\n`,
+  );
   box.write('../conf', { [name]: `<configuration>\n${properties.join('')}</configuration>\n` });
 }
 
 export function buildJob(box: Sandbox, classPath: string): string {
-  execFileSync('javac', ['--release', '8', '-nowarn', '-proc:none', '-cp', classPath, '-d', 'classes', `${import.meta.dirname}/java/LogJob.java`], { cwd: box.dir });
+  execFileSync(
+    'javac',
+    [
+      '--release',
+      '8',
+      '-nowarn',
+      '-proc:none',
+      '-cp',
+      classPath,
+      '-d',
+      'classes',
+      `${import.meta.dirname}/java/LogJob.java`,
+    ],
+    { cwd: box.dir },
+  );
   execFileSync('jar', ['cf', 'job.jar', '-C', 'classes', '.'], { cwd: box.dir });
   return `${box.dir}/job.jar`;
 }
@@ -31,14 +47,24 @@ export function start(box: Sandbox, program: string, args: string[], env = {}) {
   const child = box.spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env });
   const run = { pid: child.pid, stdout: '', output: '', exit: once(child, 'exit').then(([code]) => code) };
   child.stdout.on('data', (text) => (run.stdout += text));
-  for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (run.output = (run.output + text).slice(-6000)));
+  for (const stream of [child.stdout, child.stderr])
+    stream.on('data', (text) => (run.output = (run.output + text).slice(-6000)));
   onTestFailed(() => console.log(`--- ${args.at(-1)}\n${run.output}`));
   return run;
 }
 
 /** Waits for a server on loopback to answer with something that `accept` likes. */
 export function answered(url: string, accept: (text: string) => unknown) {
-  return until(async () => accept(await fetch(url).then((response) => response.text(), () => '')), PATIENCE_MS);
+  return until(
+    async () =>
+      accept(
+        await fetch(url).then(
+          (response) => response.text(),
+          () => '',
+        ),
+      ),
+    PATIENCE_MS,
+  );
 }
 
 /** Lets `init` write the roots from the scheduler's own files, and adds the test's limits. */

@@ -29,16 +29,44 @@ test('Spark: a flooding executor and its Python workers die, and the worker runs
   const [port, uiPort] = [await freePort(), await freePort()];
   box.write('..', { 'job.py': JOB, 'data.txt': 'not a log\n'.repeat(1000) });
   box.write('../work');
-  initWith(box, ['--spark-home', home, '-D', `SPARK_WORKER_DIR=${box.dir}/work`], { task: { retainSize: '4KiB' }, timing: { finishedAfter: '2s' } });
+  initWith(box, ['--spark-home', home, '-D', `SPARK_WORKER_DIR=${box.dir}/work`], {
+    task: { retainSize: '4KiB' },
+    timing: { finishedAfter: '2s' },
+  });
   const daemon = await box.daemon();
-  const env = { SPARK_HOME: home, SPARK_LOCAL_IP: '127.0.0.1', SPARK_LOCAL_DIRS: `${box.dir}/tmp`, SPARK_MASTER_OPTS: '-Dspark.master.rest.enabled=false' };
+  const env = {
+    SPARK_HOME: home,
+    SPARK_LOCAL_IP: '127.0.0.1',
+    SPARK_LOCAL_DIRS: `${box.dir}/tmp`,
+    SPARK_MASTER_OPTS: '-Dspark.master.rest.enabled=false',
+  };
   const master = `spark://127.0.0.1:${port}`;
-  const sparkClass = (name: string, ...args: string[]) => start(box, `${home}/bin/spark-class`, [`org.apache.spark.deploy.${name}`, '--host', '127.0.0.1', ...args], env);
+  const sparkClass = (name: string, ...args: string[]) =>
+    start(box, `${home}/bin/spark-class`, [`org.apache.spark.deploy.${name}`, '--host', '127.0.0.1', ...args], env);
   sparkClass('master.Master', '--port', String(port), '--webui-port', String(uiPort));
   await answered(`http://127.0.0.1:${uiPort}/json/`, (text) => text.includes('ALIVE'));
-  const worker = sparkClass('worker.Worker', '--webui-port', '0', '--cores', '1', '--work-dir', `${box.dir}/work`, master);
-  const settings = ['spark.task.maxFailures=1', 'spark.ui.enabled=false', 'spark.executorEnv.TASKLOGS_FILE_LIMIT=8MiB'].flatMap((one) => ['--conf', one]);
-  const submit = (mode: string) => start(box, `${home}/bin/spark-submit`, ['--master', master, ...settings, '--files', 'data.txt', 'job.py', mode, `${box.dir}/pids`], env);
+  const worker = sparkClass(
+    'worker.Worker',
+    '--webui-port',
+    '0',
+    '--cores',
+    '1',
+    '--work-dir',
+    `${box.dir}/work`,
+    master,
+  );
+  const settings = [
+    'spark.task.maxFailures=1',
+    'spark.ui.enabled=false',
+    'spark.executorEnv.TASKLOGS_FILE_LIMIT=8MiB',
+  ].flatMap((one) => ['--conf', one]);
+  const submit = (mode: string) =>
+    start(
+      box,
+      `${home}/bin/spark-submit`,
+      ['--master', master, ...settings, '--files', 'data.txt', 'job.py', mode, `${box.dir}/pids`],
+      env,
+    );
 
   const flood = submit('flood');
   const kill = await daemon.event('task.killed', PATIENCE_MS);

@@ -6,7 +6,11 @@ import { answered, buildJob, initWith, loopbackAddresses, PATIENCE_MS, start, wr
 test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail, and a flood is killed', async () => {
   const box = sandbox();
   const jars = hadoop1();
-  const addresses = await loopbackAddresses('mapred.job.tracker', 'mapred.job.tracker.http.address', 'mapred.task.tracker.http.address');
+  const addresses = await loopbackAddresses(
+    'mapred.job.tracker',
+    'mapred.job.tracker.http.address',
+    'mapred.task.tracker.http.address',
+  );
   writeXml(box, 'core-site.xml', { 'hadoop.tmp.dir': `${box.dir}/tmp` });
   writeXml(box, 'mapred-site.xml', {
     ...addresses,
@@ -18,10 +22,14 @@ test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail,
   });
   box.write('../hadoop-logs/userlogs');
   const logDir = `hadoop.log.dir=${box.dir}/hadoop-logs`;
-  initWith(box, ['--hadoop-conf', 'conf', '-D', logDir], { map: { retainSize: '2KiB' }, timing: { finishedAfter: '3s' } });
+  initWith(box, ['--hadoop-conf', 'conf', '-D', logDir], {
+    map: { retainSize: '2KiB' },
+    timing: { finishedAfter: '3s' },
+  });
   const daemon = await box.daemon();
   const classPath = `${box.dir}/conf:${buildJob(box, jars)}:${jars}`;
-  const java = (main: string, ...args: string[]) => start(box, 'java', [`-D${logDir}`, '-cp', classPath, main, ...args]);
+  const java = (main: string, ...args: string[]) =>
+    start(box, 'java', [`-D${logDir}`, '-cp', classPath, main, ...args]);
   java('org.apache.hadoop.mapred.JobTracker');
   await answered(`http://${addresses['mapred.job.tracker.http.address']}/jmx`, (text) => text.includes('JobTracker'));
   const tracker = java('org.apache.hadoop.mapred.TaskTracker');
@@ -31,11 +39,16 @@ test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail,
   await reused.exit;
   const attempts = reused.stdout.match(/attempt_\S+_m_00000[0-2]_0(?= SUCCEEDED)/g);
   expect(attempts).toHaveLength(3);
-  await until(() => daemon.events('logs.truncated').find(({ reason }) => /stdout.* of each of \d attempts/.test(reason)), PATIENCE_MS);
+  await until(
+    () => daemon.events('logs.truncated').find(({ reason }) => /stdout.* of each of \d attempts/.test(reason)),
+    PATIENCE_MS,
+  );
   for (const attempt of attempts) {
     const url = `http://${addresses['mapred.task.tracker.http.address']}/tasklog?plaintext=true&filter=stdout&attemptid=${attempt}`;
     const text = await (await fetch(url)).text();
-    expect(text).toMatch(new RegExp(`^\\[tasklogs: \\d+ bytes removed\\]\\n(${attempt} \\d+\\n){45,}${attempt} 999\\n$`));
+    expect(text).toMatch(
+      new RegExp(`^\\[tasklogs: \\d+ bytes removed\\]\\n(${attempt} \\d+\\n){45,}${attempt} 999\\n$`),
+    );
   }
 
   const flood = java('LogJob', `${box.dir}/one`, 'tasklogs.map.fileLimit=8MiB');

@@ -13,13 +13,16 @@ async function cluster(settings: object) {
   const box = sandbox();
   const classPath = `${box.dir}/conf:${hadoop3()}`;
   const addresses = await loopbackAddresses(
-    ...['address', 'scheduler.address', 'resource-tracker.address', 'admin.address', 'webapp.address'].map((key) => `yarn.resourcemanager.${key}`),
+    ...['address', 'scheduler.address', 'resource-tracker.address', 'admin.address', 'webapp.address'].map(
+      (key) => `yarn.resourcemanager.${key}`,
+    ),
     ...['address', 'localizer.address', 'webapp.address'].map((key) => `yarn.nodemanager.${key}`),
   );
   writeXml(box, 'core-site.xml', { 'hadoop.tmp.dir': `${box.dir}/tmp` });
   writeXml(box, 'yarn-site.xml', {
     ...addresses,
-    'yarn.resourcemanager.scheduler.class': 'org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler',
+    'yarn.resourcemanager.scheduler.class':
+      'org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler',
     'yarn.nodemanager.log-dirs': `${box.dir}/disk1,${box.dir}/disk2`,
     'yarn.nodemanager.env-whitelist': 'JAVA_HOME,PATH,TEST_SANDBOX',
     'yarn.nodemanager.vmem-check-enabled': false,
@@ -40,11 +43,18 @@ async function cluster(settings: object) {
     'mapreduce.jobhistory.address': '',
   });
   initWith(box, ['--hadoop-conf', 'conf'], settings);
-  const JAVA_HOME = fs.realpathSync(execFileSync('sh', ['-c', 'command -v java'], { encoding: 'utf8' }).trim()).replace('/bin/java', '');
-  const java = (main: string, args: string[] = [], more = '') => start(box, 'java', [OPENS, '-cp', classPath + more, main, ...args], { JAVA_HOME });
+  const JAVA_HOME = fs
+    .realpathSync(execFileSync('sh', ['-c', 'command -v java'], { encoding: 'utf8' }).trim())
+    .replace('/bin/java', '');
+  const java = (main: string, args: string[] = [], more = '') =>
+    start(box, 'java', [OPENS, '-cp', classPath + more, main, ...args], { JAVA_HOME });
   const daemon = await box.daemon();
   java('org.apache.hadoop.yarn.server.resourcemanager.ResourceManager');
-  const nodeIs = (state: string) => answered(`http://${addresses['yarn.resourcemanager.webapp.address']}/ws/v1/cluster/nodes`, (text) => text.includes(state) && text);
+  const nodeIs = (state: string) =>
+    answered(
+      `http://${addresses['yarn.resourcemanager.webapp.address']}/ws/v1/cluster/nodes`,
+      (text) => text.includes(state) && text,
+    );
   await nodeIs('nodes');
   const nodeManager = java('org.apache.hadoop.yarn.server.nodemanager.NodeManager');
   await nodeIs('"RUNNING"');
@@ -52,22 +62,37 @@ async function cluster(settings: object) {
 }
 
 test('YARN: a flooding container dies at its job.xml limit, its sibling finishes, and the note is aggregated', async () => {
-  const { box, daemon, java, nodeManager } = await cluster({ task: { retainSize: '1KiB' }, timing: { finishedAfter: '5s' } });
+  const { box, daemon, java, nodeManager } = await cluster({
+    task: { retainSize: '1KiB' },
+    timing: { finishedAfter: '5s' },
+  });
   box.write('..', { orders: 'flood\n2000\n' });
-  const job = java('LogJob', [`${box.dir}/orders`, 'tasklogs.map.fileLimit=8MiB', 'tasklogs.reduce.fileLimit=1MiB'], `:${buildJob(box, hadoop3())}`);
+  const job = java(
+    'LogJob',
+    [`${box.dir}/orders`, 'tasklogs.map.fileLimit=8MiB', 'tasklogs.reduce.fileLimit=1MiB'],
+    `:${buildJob(box, hadoop3())}`,
+  );
   const kill = await daemon.event('task.killed', PATIENCE_MS);
   expect(kill).toMatchObject({ user: os.userInfo().username, file: 'stdout', limitBytes: 8 * MiB });
   expect(jsonLines(box.cli(['explain', kill.task, '--json']).stdout)[0].held).toContain('still on the node');
   await job.exit;
 
-  const aggregated = () => execFileSync('find', [`${box.dir}/aggregated`, '-type', 'f', '-not', '-name', '*.tmp', '-not', '-name', '.*']).length > 0;
+  const aggregated = () =>
+    execFileSync('find', [`${box.dir}/aggregated`, '-type', 'f', '-not', '-name', '*.tmp', '-not', '-name', '.*'])
+      .length > 0;
   await until(aggregated, PATIENCE_MS);
   const logs = java('org.apache.hadoop.yarn.client.cli.LogsCLI', ['-applicationId', kill.job]);
   await logs.exit;
-  expect(logs.stdout).toMatch(/LogType:stderr[^]*killed: stdout is .* over the fileLimit of 8 MiB\. The limit is the job's tasklogs.map.fileLimit/);
+  expect(logs.stdout).toMatch(
+    /LogType:stderr[^]*killed: stdout is .* over the fileLimit of 8 MiB\. The limit is the job's tasklogs.map.fileLimit/,
+  );
   expect(logs.stdout).toMatch(/_m_00000\d_0 0\n[^]*_m_00000\d_0 1999\n/);
   expect(logs.stdout).toMatch(/Completed Maps|TaskAttempt Transitioned from \w+ to SUCCEEDED/);
-  expect([isAlive(nodeManager.pid), daemon.events('task.killed').length, daemon.events('agent.error')]).toEqual([true, 1, []]);
+  expect([isAlive(nodeManager.pid), daemon.events('task.killed').length, daemon.events('agent.error')]).toEqual([
+    true,
+    1,
+    [],
+  ]);
 });
 
 test("YARN: the NodeManager's health checker marks the node unhealthy on our word, and healthy again", async () => {
@@ -88,6 +113,11 @@ test("Hadoop 3's TaskLog.Reader returns each attempt's own tail after truncation
   box.configure({ layout: 'hadoop', task: { retainSize: 150 } });
   reusedJvm(box, ['A'.repeat(200), 'B'.repeat(100), 'C'.repeat(225)]);
   await box.pass();
-  const read = (n: number) => execFileSync('java', [`-Dhadoop.log.dir=${box.dir}`, '-cp', hadoop3(), `${import.meta.dirname}/java/ReadLog.java`, attempt(n)], { encoding: 'utf8', stdio: 'pipe' });
+  const read = (n: number) =>
+    execFileSync(
+      'java',
+      [`-Dhadoop.log.dir=${box.dir}`, '-cp', hadoop3(), `${import.meta.dirname}/java/ReadLog.java`, attempt(n)],
+      { encoding: 'utf8', stdio: 'pipe' },
+    );
   expect([0, 1, 2].map(read)).toEqual([marker(50) + 'A'.repeat(150), 'B'.repeat(100), marker(75) + 'C'.repeat(150)]);
 });

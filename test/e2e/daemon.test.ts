@@ -6,7 +6,9 @@ import {
   allocated,
   CLI,
   DAY,
+  IS_ROOT,
   isAlive,
+  NEEDS_ROOT,
   jsonLines,
   MiB,
   type Sandbox,
@@ -305,4 +307,31 @@ test('a node with no roots archives job history, in the daemon and in a sweep', 
   await box.daemon();
   box.write('../in', job(2), DAY);
   await until(() => jsonLines(box.cli('history search --json').stdout).length === 2);
+});
+
+test('a task with more files than the limit is still seen to run, and its flood is killed', async () => {
+  const box = sandbox(GUARD_ONLY);
+  box.write(
+    'wide',
+    { ...Object.fromEntries(Array.from({ length: 10_010 }, (_, n) => [`f${n}`, ''])), 'logs/app.log': '' },
+    2 * DAY,
+  );
+  const { pid } = box.shell(
+    'wide',
+    'mkfifo ../../go; exec >>logs/app.log; touch ../../ready; read -r <../../go; yes; exec sleep 60',
+  );
+  await until(() => box.exists('../ready'));
+  const daemon = await box.daemon();
+  await daemon.event('agent.error');
+  fs.writeFileSync(`${box.dir}/go`, '\n');
+  await until(() => !isAlive(pid));
+  expect(box.exists('wide/f1')).toBe(true);
+});
+
+test("another user's lock on the root does not keep the agent from starting", async ({ skip }) => {
+  skip(!IS_ROOT, NEEDS_ROOT);
+  const box = sandbox();
+  const locker = box.shell('', 'exec flock --shared . sleep 60', { uid: 61_001 });
+  await until(() => fs.readFileSync('/proc/locks', 'utf8').includes(` ${locker.pid} `));
+  expect(box.cli('sweep').status).toBe(0);
 });

@@ -176,3 +176,42 @@ test('a dry run says that it would kill, and neither signals nor writes', async 
   expect(await box.pass({ dryRun: true })).toMatchObject([{ type: 'task.killed', dryRun: true }]);
   expect([isAlive(pid), box.list('t'), box.exists('../.tasklogs')]).toEqual([true, ['stdout'], false]);
 });
+
+test.for(['exec 5>>stdout; to=5', 'exec {to}>>stdout'])(
+  'a shell that copies lines to the log lives: %s',
+  async (open) => {
+    const box = sandbox({ task: { fileLimit: '8KiB', retainSize: 100 } });
+    const { pid } = box.shell('t', `${open}; while read -r line; do echo "$line" >&$to; done < <(yes)`);
+    await box.grownTo('t/stdout', 16_384);
+    for (let pass = 0; pass < 20; pass++) await box.pass();
+    expect([isAlive(pid), typesOf(box.events).includes('task.killed')]).toEqual([true, false]);
+  },
+);
+
+test.for([
+  'exec >stdout 3>&1; while :; do echo flood; done',
+  'while :; do echo flood; done >>stdout',
+  'exec >job.out; mv job.out job.out.1; while :; do echo flood; done',
+  'touch stdout; exec >output.txt; while :; do echo flood; done',
+])('a shell that floods by itself is killed: %s', async (script) => {
+  const box = sandbox({ task: { allFilesLimit: '64KiB', warnAt: 'off' } });
+  const { pid } = box.shell('t', script);
+  await until(async () => (await box.pass()).length > 0);
+  expect([typesOf(box.events), isAlive(pid)]).toEqual([['task.killed'], false]);
+});
+
+test("a launcher's retry with a fresh log is not taken into the kill", async () => {
+  const box = sandbox({ ...LIMIT, timing: { killGrace: '2s' } });
+  const first = `trap "sleep 0.2; exit" TERM; ${OVER}; touch ready; sleep 60 & wait`;
+  box.shell('t', `bash -c '${first}' >stdout; bash -c 'echo $$ >../../retry; exec sleep 60' >stdout; exit`);
+  await until(() => box.exists('t/ready'));
+  expect(typesOf(await box.pass())).toEqual(['task.killed']);
+  expect(isAlive(await box.pidIn('../retry'))).toBe(true);
+});
+
+test('a log that cannot be opened for writing does not save the others from trimming', async () => {
+  const box = sandbox({ task: { ...LIMIT.task, onLimit: 'trim' } });
+  box.shell('t', `cp "$(command -v sleep)" a.out; mkdir logs; exec >logs/app.log; ${OVER}; exec ./a.out 60`);
+  await until(() => box.processes().some((pid) => fs.readFileSync(`/proc/${pid}/comm`, 'utf8') === 'a.out\n'));
+  expect([typesOf(await box.pass()), allocated(box.path('t/logs/app.log')) < MiB]).toEqual([['task.trimmed'], true]);
+});

@@ -2,7 +2,7 @@
 import { homesOf, ownerOf } from '../../layouts/attempts.js';
 import { identityOf } from '../../layouts/identity.js';
 import { enterParent, isSamePlace, locate } from '../../layouts/places.js';
-import { addUnlinkedLogs, isLog } from '../../layouts/task-files.js';
+import { addUnseenLogs, isLog } from '../../layouts/task-files.js';
 import { using } from '../../linux/file.js';
 import { openFiles } from '../../linux/proc.js';
 import type { ProcessTable } from '../../linux/process-table.js';
@@ -37,7 +37,8 @@ export class Detective {
       wokenBy !== undefined &&
       watch.home.layout.roleOf('', wokenBy) === 'log' &&
       !measured.files.some((file) => file.name === wokenBy);
-    if (mayHaveLostLog || missedLog) this.findUnlinked(watch, measured, missedLog && watch.missedLog);
+    const isOutOfSight = measured.excess !== undefined && watch.unlinked.length === 0;
+    if (mayHaveLostLog || missedLog || isOutOfSight) this.findUnlinked(watch, measured, missedLog && watch.missedLog);
     if (wokenBy !== undefined) watch.missedLog = missedLog;
 
     const isWorthSearch = changed && measured.sizeBytes >= watch.searchAtBytes && measured.files.some(isLog);
@@ -112,8 +113,8 @@ export class Detective {
       .filter((process) => watch.pids.includes(process.pid) || isHere(process))
       .slice(0, MAX_SEARCHED_PIDS);
     const pids = new Set(all ? table.map(({ pid }) => pid) : own.flatMap(({ pid, parent }) => [pid, parent]));
-    const open = [...pids].flatMap((pid) => openFiles(pid).filter((file) => file.unlinked));
-    watch.unlinked = addUnlinkedLogs(measured, watch.places, [...watch.unlinked, ...open]).filter(
+    const open = [...pids].flatMap((pid) => openFiles(pid));
+    watch.unlinked = addUnseenLogs(measured, watch.places, [...watch.unlinked, ...open]).filter(
       (file, position, files) => files.findIndex(({ descriptor }) => descriptor === file.descriptor) === position,
     );
   }

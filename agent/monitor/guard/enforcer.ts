@@ -52,14 +52,16 @@ export class Enforcer {
   advance(watch: Watch, measured: Measurement): void {
     if (!watch.kill) return;
     const { action } = watch.kill;
+    const now = watch.standing(measured);
     const remaining = (extent: 'new' | 'all'): Process[] => {
-      const claims = watch.home.layout.claims(measured, this.detective.processes.refresh(extent));
+      const processes = this.detective.processes.refresh(extent);
+      // Under its limit again, a new writer is the launcher's retry with a fresh log.
+      const claims = now.level === 'over' ? watch.home.layout.claims(measured, processes) : [];
       return this.treeOf(watch, measured, claims, action.members);
     };
     let tree = remaining('new');
     if (tree.length === 0) tree = remaining('all');
     action.advance(tree, this.clock.monotonicMs(), measured.sizeBytes);
-    const now = watch.standing(measured);
     const standing = now.level === 'over' ? now : watch.kill.standing;
     if (tree.length === 0) {
       const reason = describeStanding(standing);
@@ -76,7 +78,11 @@ export class Enforcer {
     } else if (measured.sizeBytes - action.startBytes > LEAK_BYTES) this.trim(watch, measured, standing);
   }
 
-  trimForSpace(watch: Watch, measured: Measurement, device: number, cause: string): number {
+  trimForSpace(watch: Watch, device: number, cause: string): number {
+    if (!watch.who) this.detective.identify(watch, watch.measure());
+    // An attempt that we did not know of would have its predecessor's tail taken for its own middle.
+    this.detective.regroup(watch);
+    const measured = watch.measure();
     if (!hasWriter(measured.files)) return 0;
     const freedBytes = trimForSpace(measured, watch.settings, this.teller.isDry(), device);
     this.tellTrim(watch, measured, freedBytes, cause, 'Only the middle of its logs is gone, and it runs on.');

@@ -258,9 +258,7 @@ export class Guard {
 
   private trimOne(watch: Watch, device: number, cause: string): number {
     try {
-      const measured = watch.measure();
-      if (!watch.who) this.detective.identify(watch, measured);
-      return this.enforcer.trimForSpace(watch, measured, device, cause);
+      return this.enforcer.trimForSpace(watch, device, cause);
     } catch (error) {
       if (codeOf(error) !== 'EAGAIN') this.complain(`trimming ${watch.path} failed: ${messageOf(error)}`, '');
       return 0;

@@ -36,7 +36,7 @@ export class Lookout {
   }
 
   /** False if the task has to stay on the timer. */
-  arm(watch: Watch, { folders }: Measurement): boolean {
+  arm(watch: Watch, { folders, excess }: Measurement): boolean {
     const wake = (name: string | undefined): void => {
       watch.disarm();
       watch.wokenBy = name;
@@ -45,7 +45,8 @@ export class Lookout {
     const watchFolder = ({ place, folder }: Measurement['folders'][number]): boolean | undefined =>
       using(enterTask(place, folder), (dir) => watch.cancels.push(this.inotify.watch(dir, 'firstWrite', wake)) > 0);
     try {
-      if (folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder)) return true;
+      if (!excess && folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder))
+        return true;
     } catch (error) {
       this.complain(error);
     }

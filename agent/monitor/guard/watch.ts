@@ -2,7 +2,7 @@ import type { Kill } from '../../actions/kill.js';
 import { MAX_ATTEMPTS } from '../../layouts/attempts.js';
 import { measure } from '../../layouts/measure.js';
 import { keyOf } from '../../layouts/places.js';
-import { addUnlinkedLogs, isLog } from '../../layouts/task-files.js';
+import { addUnseenLogs, isLog } from '../../layouts/task-files.js';
 import type { OpenFile } from '../../model/process.js';
 import type { Identity, JobFacts, Measurement, Part, Place } from '../../model/task.js';
 import { type Standing, standingOf } from '../../policy/limits.js';
@@ -46,7 +46,7 @@ export class Watch {
   kills = 0;
   trimmed = { atMs: -Infinity, unreportedBytes: 0 };
 
-  private modifiedMs = Infinity;
+  private ownBytes = Infinity;
   private logs: number[] = [];
   private fingerprint: string | undefined;
 
@@ -65,7 +65,7 @@ export class Watch {
 
   measure(): Measurement {
     const measured = measure(this.places, true);
-    if (this.unlinked.length > 0) this.unlinked = addUnlinkedLogs(measured, this.places, this.unlinked);
+    if (this.unlinked.length > 0) this.unlinked = addUnseenLogs(measured, this.places, this.unlinked);
     if (measured.excess) measured.sizeBytes = Math.max(measured.sizeBytes, this.passSizeBytes);
     return measured;
   }
@@ -81,9 +81,13 @@ export class Watch {
     const changed = this.isNews || (this.fingerprint ?? fingerprint) !== fingerprint;
     const remaining = changed && new Set(logs);
     const lostLog = remaining && this.logs.some((inode) => !remaining.has(inode));
-    // The agent's own notices and staged files are changes, but leave `modifiedMs` as it was.
-    const grew = measured.modifiedMs > this.modifiedMs && measured.sizeBytes > this.sizeBytes;
-    this.modifiedMs = measured.modifiedMs;
+    // The agent's own notices and staged files are changes, but no growth.
+    const ownBytes = measured.files.reduce(
+      (sum, { role, stat }) => sum + (role === 'notice' || role === 'staged' ? 0 : stat.lengthBytes),
+      0,
+    );
+    const grew = ownBytes > this.ownBytes;
+    this.ownBytes = ownBytes;
     this.fingerprint = fingerprint;
     this.logs = logs;
     this.parts = measured.parts;
