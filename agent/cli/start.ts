@@ -1,4 +1,5 @@
 /** The daemon: passes on a timer, the guard on its thread, history, signals, and the service manager. */
+import { setFlagsFromString } from 'node:v8';
 import { loadConfig } from '../config/load.js';
 import { Outlets } from '../events/outlets.js';
 import { stamp } from '../events/stamp.js';
@@ -68,6 +69,8 @@ class Daemon {
     this.log.sayLimits(this.config, this.dryRun);
     await this.attempt('the web page', () => this.serve());
     await guard.ready;
+    // Left alone, V8 grows its heaps to twice the inventory. This comes after the thread's start, which would undo it.
+    for (const flag of ['--semi-space-growth-factor=1', '--heap-growing-percent=15']) setFlagsFromString(flag);
     this.log.say('info', 'ready', { pid: process.pid, listen: this.site?.address });
     notify('READY=1');
     this.keepWatch();

@@ -78,6 +78,8 @@ export interface Identity extends JobFacts {
 export interface Task {
   who: Identity;
   parts: Part[];
+  /** Of all its parts. */
+  readonly allocatedBytes: number;
   settings: TaskSettings;
   /** `ending`: nothing runs, but `finishedAfter` has not passed. `unknown`: the agent cannot tell, and leaves it alone. */
   state: 'running' | 'ending' | 'finished' | 'unknown' | 'gone';

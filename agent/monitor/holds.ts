@@ -20,15 +20,18 @@ export class Holds {
   /** The scheduler is asked only about tasks just measured, and those that it held before. */
   apply(tasks: TrackedTask[], measured: TrackedTask[]): void {
     for (const task of measured) task.held = this.byScheduler(task);
-    const names = new Set(
-      [...this.controls.current().holds.keys()].map((path) => path.slice(path.lastIndexOf('/') + 1)),
-    );
+    const names = this.names();
     for (const task of tasks) {
       if (task.held || (names.size > 0 && names.has(task.home.name))) task.held = this.reasonFor(task);
     }
     for (const [parent, { atMs }] of this.lastHeld) {
       if (this.clock.monotonicMs() - atMs >= this.config.timing.finishedAfter) this.lastHeld.delete(parent);
     }
+  }
+
+  /** The last part of each path that the operator holds. */
+  names(): Set<string> {
+    return new Set([...this.controls.current().holds.keys()].map((path) => path.slice(path.lastIndexOf('/') + 1)));
   }
 
   reasonFor(task: TrackedTask): string | undefined {

@@ -12,13 +12,17 @@ import { Observer } from './observer.js';
 import type { Pace } from './pace.js';
 import { TrackedTask } from './tracked-task.js';
 
-const AUDIT_EVERY_MS = 3_600_000;
-const LEAST_AUDITED = 250;
+const AUDIT_EVERY_MS = 3 * 3_600_000;
+const LEAST_AUDITED = 100;
+/** For the time that measuring takes. */
+const EXPIRY_MARGIN_MS = 1000;
 /** Between these, only new and ended processes are read. */
 const PASSES_PER_FULL_SCAN = 30;
 
 export class Inventory {
   tasks: TrackedTask[] = [];
+  /** All but those at rest: sealed, not yet expired, and with nothing to report. Going over 100,000 takes milliseconds. */
+  restless: TrackedTask[] = [];
   readonly observer: Observer;
   readonly holds: Holds;
   /** Folders that could not be listed. */
@@ -30,7 +34,7 @@ export class Inventory {
   constructor(
     private readonly config: Config,
     layouts: Layout[],
-    clock: Clock,
+    private readonly clock: Clock,
     memory: Memory,
     onlyLooks = false,
   ) {
@@ -52,7 +56,12 @@ export class Inventory {
     this.traceProcesses();
     this.audit();
 
-    const due = this.tasks.filter((task) => (task.stale || isUnsettled(task)) && (only?.(task) ?? true));
+    const expiredBeforeMs = this.clock.wallMs() + EXPIRY_MARGIN_MS - this.config.node.retainFor;
+    const held = this.holds.names();
+    const restless = this.tasks.filter(
+      (task) => !isAtRest(task, expiredBeforeMs) || (held.size > 0 && held.has(task.home.name)),
+    );
+    const due = restless.filter((task) => (task.stale || isUnsettled(task)) && (only?.(task) ?? true));
     const joined = new Set<TrackedTask>();
     const joins: [Place, string[]][] = [];
     await pace.each('measuring', due, (task) => {
@@ -62,8 +71,11 @@ export class Inventory {
     for (const [place, homes] of joins) for (const home of homes) this.join(place, home, joined);
     await pace.each('measuring', joined, (task) => task.state === 'gone' || this.observer.observe(task));
 
-    if (this.tasks.some(isForgotten)) this.tasks = this.tasks.filter((task) => !isForgotten(task));
-    this.holds.apply(this.tasks, [...due, ...joined]);
+    if (restless.some(isForgotten) || joined.size > 0) this.tasks = this.tasks.filter((task) => !isForgotten(task));
+    this.restless = (joined.size > 0 ? [...new Set([...restless, ...joined])] : restless).filter(
+      (task) => !isForgotten(task),
+    );
+    this.holds.apply(this.restless, [...due, ...joined]);
   }
 
   *folders(): Generator<Folder> {
@@ -130,9 +142,11 @@ export class Inventory {
     const [attempt, target] = [folder?.tasks.get(place.name), folder?.tasks.get(home)];
     if (!folder || !attempt || !target || attempt === target) return;
     if (target.state === 'gone' || target.state === 'unknown' || !haveOneOwner(place, target.home)) return;
+    // Its total is put right when it is measured again.
     target.parts.push(...attempt.parts);
     for (const { name } of attempt.parts) folder.tasks.set(name, target);
     attempt.state = 'gone';
+    joined.add(attempt);
     joined.add(target);
   }
 }
@@ -143,6 +157,12 @@ function haveOneOwner(a: Place, b: Place): boolean {
   } catch {
     return false;
   }
+}
+
+function isAtRest(task: TrackedTask, expiredBeforeMs: number): boolean {
+  const hasNews =
+    task.stale || task.untidy || task.interrupted || (task.held ?? task.problem ?? task.real) !== undefined;
+  return task.state === 'finished' && task.sealed && !hasNews && task.finishedAtMs > expiredBeforeMs;
 }
 
 function isUnsettled({ state }: TrackedTask): boolean {

@@ -7,8 +7,8 @@ const MAX_DORMANT = 1000;
 
 /** Hands the running tasks to the guard, which alone warns, kills and trims. In the daemon it has not waited for this. */
 export async function killRunningTasksOverLimit(pass: Pass): Promise<void> {
-  const unsettled = pass.tasks.filter((task) => task.state === 'running' || task.state === 'ending');
-  const dormant = pass.tasks.filter((task) => task.state === 'finished' && !task.sealed);
+  const unsettled = pass.restless.filter((task) => task.state === 'running' || task.state === 'ending');
+  const dormant = pass.restless.filter((task) => task.state === 'finished' && !task.sealed);
   const times = Float64Array.from(dormant.length > MAX_DORMANT ? dormant : [], (task) => task.finishedAtMs).sort();
   const recent = dormant.filter((task) => task.finishedAtMs >= (times.at(-MAX_DORMANT) ?? 0)).slice(-MAX_DORMANT);
 

@@ -109,12 +109,12 @@ export class Memory {
   }
 
   /** Throws if the state directory cannot be written. */
-  save(tasks: TrackedTask[], outcome: Outcome): void {
+  save({ tasks, restless }: Record<'tasks' | 'restless', TrackedTask[]>, outcome: Outcome): void {
     this.last = outcome;
     if (outcome.failingRoots.length === 0) this.forgetUnclaimed();
     if (!this.writes) return;
     this.flush();
-    const running = tasks.filter((task) => task.state === 'running').map(recordOf);
+    const running = restless.filter((task) => task.state === 'running').map(recordOf);
     const { jumps, clockOffsetMs } = this;
     const timeMs = this.clock.wallMs();
     writeLastPass(this.stateDir, { ...outcome, timeMs, bootId: bootId(), clockOffsetMs, jumps, running });

@@ -2,6 +2,7 @@
 import type { Config } from '../model/config.js';
 import type { Report, Reporter } from '../model/event.js';
 import type { Disk, Part, Snapshot } from '../model/task.js';
+import { freeInodesFloor } from '../policy/space.js';
 import { messageOf } from '../policy/wording.js';
 import type { GuardLink } from './guard/orders.js';
 import type { Inventory } from './inventory.js';
@@ -27,6 +28,8 @@ export interface Surroundings {
 
 export class Pass implements Snapshot {
   readonly tasks: TrackedTask[];
+  /** Those that are not at rest. Only eviction has business with the others. */
+  readonly restless: TrackedTask[];
   readonly disks: Disk[];
   readonly conditions = new Set<string>();
   readonly pressure: LastPass['pressure'] = [];
@@ -40,9 +43,10 @@ export class Pass implements Snapshot {
     readonly dryRun: boolean,
   ) {
     this.tasks = around.inventory.tasks;
+    this.restless = around.inventory.restless;
     this.disks = around.roots.disks();
     this.reportedBefore = new Set(around.memory.last?.dryRun === dryRun ? around.memory.last.conditions : []);
-    for (const task of dryRun ? this.tasks : []) if (task.real) this.credit(task.real, task);
+    for (const task of dryRun ? this.restless : []) if (task.real) this.credit(task.real, task);
   }
 
   report(report: Report): void {
@@ -82,10 +86,7 @@ export class Pass implements Snapshot {
   /** Runs `change`, and counts what it takes from the task as free. A disk may take seconds to say so itself. */
   account(task: TrackedTask, change: () => void): void {
     const before = task.parts;
-    if (this.dryRun) {
-      task.real ??= before;
-      task.parts = before.map((part) => ({ ...part }));
-    }
+    if (this.dryRun) task.real ??= before;
     change();
     this.credit(before, task);
   }
@@ -95,7 +96,8 @@ export class Pass implements Snapshot {
     for (const measured of this.around.roots.disks()) {
       const disk = this.disks.find(({ device }) => device === measured.device);
       if (!disk) continue;
-      disk.parents = this.around.inventory.parentsOn(disk.device);
+      if (disk.freeInodes < freeInodesFloor(this.around.config.node, disk))
+        disk.parents = this.around.inventory.parentsOn(disk.device);
       if (this.dryRun) continue;
       disk.freeBytes = Math.max(disk.freeBytes, measured.freeBytes);
       disk.freeInodes = Math.max(disk.freeInodes, measured.freeInodes);

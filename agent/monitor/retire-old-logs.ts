@@ -6,7 +6,7 @@ import { announceRemoval, remove, removeEmptiedParents } from './removal.js';
 /** Removes the tasks that finished longer ago than `retainFor`, then the parents that this empties. */
 export async function retireOldLogs(pass: Pass): Promise<void> {
   const { config, inventory } = pass.around;
-  const expired = pass.tasks.filter((task) => isExpired(task, config.node, pass.nowMs));
+  const expired = pass.restless.filter((task) => isExpired(task, config.node, pass.nowMs));
   announceRemoval(pass, expired);
   await pass.act('retiring', expired, (task) => {
     if (inventory.holds.reasonFor(task)) return;

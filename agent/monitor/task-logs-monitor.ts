@@ -144,7 +144,7 @@ export class TaskLogsMonitor {
     const raise = (report: Omit<Report, 'type'>): void => pass.raise({ type: 'agent.error', ...report });
     failingRoots.forEach(raise);
     for (const [path, problem] of this.inventory.problems) raise({ path, reason: `it cannot be listed: ${problem}` });
-    for (const task of pass.tasks) {
+    for (const task of pass.restless) {
       if (!task.problem || task.state === 'gone') continue;
       const outcome = task.state === 'unknown' ? 'it is left alone' : 'its logs are not cut';
       raise({ ...task.label, reason: `${task.problem}, so ${outcome}` });
@@ -159,7 +159,7 @@ export class TaskLogsMonitor {
     const { dryRun, pressure, failures } = pass;
     const outcome = { dryRun, pressure, failures, failingRoots, conditions: [...pass.conditions] };
     try {
-      this.memory.save(pass.tasks, outcome);
+      this.memory.save(pass, outcome);
     } catch (error) {
       const reason = `the agent's own state cannot be saved: ${messageOf(error)}`;
       pass.raise({ type: 'agent.error', path: this.config.stateDir, reason }, 'state');

@@ -17,7 +17,7 @@ const NOBODY: Identity = { id: '', user: '' };
 /** A task in the inventory. There may be 100,000, so what few of them need is left undefined. */
 export class TrackedTask implements Task {
   who = NOBODY;
-  parts: Part[];
+  allocatedBytes = 0;
   settings = DEFAULT_SETTINGS;
   state: Task['state'] = 'unknown';
   finishedAtMs = 0;
@@ -42,8 +42,19 @@ export class TrackedTask implements Task {
   /** After a rehearsed action: the parts as the disk still has them. */
   real: Part[] | undefined;
 
+  private ownParts: Part[];
+
   constructor({ layout, parent, name }: Place) {
-    this.parts = [{ layout, parent, name, device: -1, allocatedBytes: 0, inodes: 0 }];
+    this.ownParts = [{ layout, parent, name, device: -1, allocatedBytes: 0, inodes: 0 }];
+  }
+
+  get parts(): Part[] {
+    return this.ownParts;
+  }
+
+  set parts(parts: Part[]) {
+    this.ownParts = parts;
+    this.allocatedBytes = parts.reduce((sum, part) => sum + part.allocatedBytes, 0);
   }
 
   /** A task keeps its last parts when it goes, so there always is one. */

@@ -22,12 +22,12 @@ interface Shortened {
 
 /** Cuts each finished task's logs to what is to be kept, corrects their indexes, and seals them. */
 export async function truncateLogsOfFinishedTasks(pass: Pass): Promise<void> {
-  const interrupted = pass.tasks.filter((task) => task.interrupted && task.state !== 'gone');
+  const interrupted = pass.restless.filter((task) => task.interrupted && task.state !== 'gone');
   await pass.act('recovering', pass.dryRun ? [] : interrupted, (task) => {
     recover(measure(task.places).files, task.places);
     pass.account(task, () => pass.observe(task));
   });
-  const untidy = pass.tasks.filter((task) => task.untidy && task.state === 'finished' && !task.held);
+  const untidy = pass.restless.filter((task) => task.untidy && task.state === 'finished' && !task.held);
   await pass.act('truncating', untidy, (task) => {
     if (!pass.around.inventory.holds.reasonFor(task)) truncateTask(pass, task);
   });

@@ -41,8 +41,9 @@ export function cumulativeLimit(node: NodeSettings, disks: Disk[]): number {
 export function weightOf(task: Task, { setting, disk }: Partial<Shortfall> = {}): number {
   let weight = 0;
   if (task.state === 'gone') return weight;
+  if (!disk) return task.allocatedBytes;
   for (const part of task.parts) {
-    if (!disk || part.device === disk.device) weight += setting === 'minFreeInodes' ? part.inodes : part.allocatedBytes;
+    if (part.device === disk.device) weight += setting === 'minFreeInodes' ? part.inodes : part.allocatedBytes;
   }
   return weight;
 }

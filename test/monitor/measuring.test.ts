@@ -118,12 +118,12 @@ test('past the limits on width and depth, a task is reported once, still counts 
 
 test('a settled task is not measured in every pass, yet a change to it is found in the end', async () => {
   const box = sandbox({ root: { seal: 'always' }, task: { retainSize: 100 } });
-  for (let n = 0; n < 1000; n++) box.write(`t${n}`, { stdout: 'x' });
+  for (let n = 0; n < 400; n++) box.write(`t${n}`, { stdout: 'x' });
   const monitor = box.monitor();
   await monitor.runPass();
-  for (let n = 0; n < 1000; n++) fs.writeFileSync(box.path(`t${n}/late.log`), 'x'.repeat(200));
+  for (let n = 0; n < 400; n++) fs.writeFileSync(box.path(`t${n}/late.log`), 'x'.repeat(200));
   await monitor.runPass();
-  expect(box.events.length).toBeLessThan(500);
+  expect(box.events.length).toBeLessThan(200);
   for (let n = 0; n < 3; n++) await monitor.runPass();
-  expect(new Set(tasksOf(box.events, 'logs.truncated')).size).toBe(1000);
+  expect(new Set(tasksOf(box.events, 'logs.truncated')).size).toBe(400);
 });
