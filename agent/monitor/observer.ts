@@ -4,6 +4,7 @@ import { identityOf } from '../layouts/identity.js';
 import { measure } from '../layouts/measure.js';
 import { addUnseenLogs, hasWriter, isLog } from '../layouts/task-files.js';
 import { ProcessTable } from '../linux/process-table.js';
+import { statThrough } from '../linux/stat.js';
 import { codeOf } from '../linux/sys.js';
 import type { Config, TaskSettings } from '../model/config.js';
 import type { FileStat } from '../model/file.js';
@@ -72,7 +73,7 @@ export class Observer {
     if (recalled) task.knowledge = recalled;
 
     const { layout } = task.home;
-    const claims = layout.claims(measured, this.processes);
+    const claims = this.sameClaims(task) ?? layout.claims(measured, this.processes);
     if (isNew || recalled || (claims.length > 0 && !task.live?.pids.length) || task.state === 'ending') {
       this.identify(task, measured, claims);
     }
@@ -96,6 +97,16 @@ export class Observer {
     const homes = layout.parseIndex ? this.readIndexes(task, measured) : NO_HOMES;
     task.untidy = task.state === 'finished' && !task.problem && isUntidy(task, files);
     return homes;
+  }
+
+  /** Reading a process takes a dozen system calls. For one that still has the stdout that it had, one will do. */
+  private sameClaims(task: TrackedTask): Claim[] | undefined {
+    const [traced = [], pids = []] = [this.traced.get(task), task.live?.pids];
+    const isSame = ({ pid, outputs: [output] }: Process): boolean =>
+      pids.includes(pid) && output !== undefined && statThrough(output.descriptor)?.inode === output.inode;
+    const processes = [...new Set(traced)];
+    const areSame = pids.length > 0 && processes.length === pids.length && processes.every(isSame);
+    return areSame ? processes.map((process) => ({ process, proven: true })) : undefined;
   }
 
   private hasWriter(task: TrackedTask, files: TaskFile[]): boolean {

@@ -4,7 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { CLI, end, HOUR, MiB, median, residentBytes, shell, startDaemon, until, writeConfig } from '../harness.mjs';
 import { attemptPath, HADOOP, mib, seconds, writeAttempts } from './fixtures.mjs';
 
-const [SETTLE_MS, WINDOW_MS] = [20_000, 60_000];
+/** About a minute after the first pass, V8 shrinks its heap with three full collections. That is not a running cost. */
+const [SETTLE_MS, WINDOW_MS] = [75_000, 120_000];
 /** `read` on a FIFO that nobody writes is a sleep that needs no new process. */
 const CHATTY =
   'exec 9<>../../../never; for i in $(seq 3000); do echo "line $i of a task at work"; read -r -t 0.1 -u 9; done';
@@ -21,7 +22,7 @@ export async function* benchScale(directory) {
       seconds('du', '-s', root),
       seconds(process.execPath, CLI, 'sweep', '--config', config),
     ]);
-    const daemon = await settledDaemon(directory, config);
+    const daemon = await settledDaemon(directory, config, 12_000);
     const [du, sweep] = [0, 1].map((side) => median(runs.map((run) => run[side])));
     results[size] = { du, sweep, resident: residentBytes(daemon.pid), peak: residentBytes(daemon.pid, 'VmHWM') };
     await daemon.stop();
@@ -71,12 +72,12 @@ export async function* benchScale(directory) {
   }
 }
 
-async function settledDaemon(directory, config) {
+async function settledDaemon(directory, config, settleMs = SETTLE_MS) {
   const state = `${directory}/.tasklogs/last-pass.json`;
   fs.rmSync(state, { force: true });
   const daemon = await startDaemon(config);
   await until('the first pass', () => fs.existsSync(state));
-  await sleep(SETTLE_MS);
+  await sleep(settleMs);
   return daemon;
 }
 

@@ -38,7 +38,7 @@ test('the overview refreshes itself, and shows who fills the disk, a kill and an
   const box = node({
     root: { pattern: '{user}/{job}/{task}', seal: 'always' },
     task: { fileLimit: '64MiB', retainSize: '16MiB' },
-    node: { cumulativeLimit: '120MiB', minFreeSpace: '1GiB' },
+    node: { cumulativeLimit: '105MiB', minFreeSpace: '1GiB' },
   });
   const finished = {
     'etl/nightly/load-orders': 14,

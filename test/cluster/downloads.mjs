@@ -6,9 +6,13 @@ import path from 'node:path';
 
 const CACHE = path.join(process.env.XDG_CACHE_HOME ?? path.join(os.homedir(), '.cache'), 'tasklogs-cluster');
 
-export const hadoop1 = () => hadoopClassPath('1.2.1', 'hadoop-core', 'hadoop-test');
+export const hadoop1 = () => classPath('hadoop-1.2.1', hadoop('1.2.1', 'core', 'test'));
 export const hadoop3 = () =>
-  hadoopClassPath('3.4.2', 'hadoop-client-minicluster', 'hadoop-client-api', 'hadoop-client-runtime');
+  classPath('hadoop-3.4.2', [
+    ...hadoop('3.4.2', 'client-minicluster', 'client-api', 'client-runtime'),
+    ['org.slf4j', 'slf4j-reload4j', '1.7.36'],
+    ['org.bouncycastle', 'bcpkix-jdk18on', '1.78.1'],
+  ]);
 
 export function sparkHome() {
   const install = (target) =>
@@ -16,10 +20,14 @@ export function sparkHome() {
   return `${cached('pyspark-4.1.2', install)}/pyspark`;
 }
 
-function hadoopClassPath(version, ...artifacts) {
-  const dependency = (name) =>
-    `<dependency><groupId>org.apache.hadoop</groupId><artifactId>${name}</artifactId><version>${version}</version></dependency>`;
-  const directory = cached(`hadoop-${version}`, (cwd) => {
+function hadoop(version, ...names) {
+  return names.map((name) => ['org.apache.hadoop', `hadoop-${name}`, version]);
+}
+
+function classPath(name, artifacts) {
+  const dependency = ([group, artifact, version]) =>
+    `<dependency><groupId>${group}</groupId><artifactId>${artifact}</artifactId><version>${version}</version></dependency>`;
+  const directory = cached(name, (cwd) => {
     const project =
       '<modelVersion>4.0.0</modelVersion><groupId>t</groupId><artifactId>t</artifactId><version>1</version>';
     fs.writeFileSync(

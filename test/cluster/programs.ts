@@ -7,7 +7,7 @@ import { onTestFailed } from 'vitest';
 import { freePort } from '../support/receiver.js';
 import { type Sandbox, until } from '../support/sandbox.js';
 
-export const PATIENCE_MS = 180_000;
+export const PATIENCE_MS = 60_000;
 
 export async function loopbackAddresses(...keys: string[]): Promise<Record<string, string>> {
   const addresses = {};
@@ -19,7 +19,12 @@ export function writeXml(box: Sandbox, name: string, values: object): void {
   const properties = Object.entries(values).map(
     ([key, value]) => `<property><name>${key}</name><value>${value}</value></property>\n`,
   );
-  box.write('../conf', { [name]: `<configuration>\n${properties.join('')}</configuration>\n` });
+  const log4j =
+    'log4j.rootLogger=WARN,e\nlog4j.appender.e=org.apache.log4j.ConsoleAppender\nlog4j.appender.e.target=System.err\nlog4j.appender.e.layout=org.apache.log4j.SimpleLayout\n';
+  box.write('../conf', {
+    'log4j.properties': log4j,
+    [name]: `<configuration>\n${properties.join('')}</configuration>\n`,
+  });
 }
 
 export function buildJob(box: Sandbox, classPath: string): string {

@@ -49,15 +49,15 @@ async function cluster(settings: object) {
   const java = (main: string, args: string[] = [], more = '') =>
     start(box, 'java', [OPENS, '-cp', classPath + more, main, ...args], { JAVA_HOME });
   const daemon = await box.daemon();
-  java('org.apache.hadoop.yarn.server.resourcemanager.ResourceManager');
+  const resourceManager = java('org.apache.hadoop.yarn.server.resourcemanager.ResourceManager');
   const nodeIs = (state: string) =>
     answered(
       `http://${addresses['yarn.resourcemanager.webapp.address']}/ws/v1/cluster/nodes`,
       (text) => text.includes(state) && text,
     );
-  await nodeIs('nodes');
+  await Promise.race([nodeIs('nodes'), resourceManager.exit.then(() => expect.unreachable())]);
   const nodeManager = java('org.apache.hadoop.yarn.server.nodemanager.NodeManager');
-  await nodeIs('"RUNNING"');
+  await Promise.race([nodeIs('"RUNNING"'), nodeManager.exit.then(() => expect.unreachable())]);
   return { box, daemon, java, nodeManager, nodeIs };
 }
 
