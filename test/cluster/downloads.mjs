@@ -10,9 +10,15 @@ export const hadoop1 = () => classPath('hadoop-1.2.1', hadoop('1.2.1', 'core', '
 export const hadoop3 = () =>
   classPath('hadoop-3.4.2', [
     ...hadoop('3.4.2', 'client-minicluster', 'client-api', 'client-runtime'),
+    // The minicluster's jar leaves these out, and the ResourceManager needs them.
     ['org.slf4j', 'slf4j-reload4j', '1.7.36'],
+    ['javax.xml.bind', 'jaxb-api', '2.3.1'],
     ['org.bouncycastle', 'bcpkix-jdk18on', '1.78.1'],
   ]);
+
+/** For containers: the minicluster has the servers, but not MapReduce's application master. */
+export const mapReduce3 = () =>
+  classPath('mapreduce-3.4.2', hadoop('3.4.2', 'common', 'mapreduce-client-app', 'yarn-server-nodemanager'));
 
 export function sparkHome() {
   const install = (target) =>
@@ -34,7 +40,12 @@ function classPath(name, artifacts) {
       `${cwd}/pom.xml`,
       `<project>${project}<dependencies>${artifacts.map(dependency).join('')}</dependencies></project>`,
     );
-    execFileSync('mvn', ['-q', '-B', 'dependency:copy-dependencies', '-DoutputDirectory=lib'], { cwd });
+    // Hadoop 1 depends on two versions of Jasper that cannot share a class path.
+    execFileSync(
+      'mvn',
+      ['-q', '-B', 'dependency:copy-dependencies', '-DoutputDirectory=lib', '-DexcludeGroupIds=tomcat'],
+      { cwd },
+    );
   });
   return `${directory}/lib/*`;
 }

@@ -27,7 +27,7 @@ export function writeXml(box: Sandbox, name: string, values: object): void {
   });
 }
 
-export function buildJob(box: Sandbox, classPath: string): string {
+export function buildJar(box: Sandbox, classPath: string, name = 'LogJob'): string {
   execFileSync(
     'javac',
     [
@@ -39,18 +39,24 @@ export function buildJob(box: Sandbox, classPath: string): string {
       classPath,
       '-d',
       'classes',
-      `${import.meta.dirname}/java/LogJob.java`,
+      `${import.meta.dirname}/java/${name}.java`,
     ],
     { cwd: box.dir },
   );
-  execFileSync('jar', ['cf', 'job.jar', '-C', 'classes', '.'], { cwd: box.dir });
-  return `${box.dir}/job.jar`;
+  execFileSync('jar', ['cf', `${name}.jar`, '-C', 'classes', '.'], { cwd: box.dir });
+  return `${box.dir}/${name}.jar`;
 }
 
 /** Its output is shown if the test fails. */
 export function start(box: Sandbox, program: string, args: string[], env = {}) {
   const child = box.spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env });
-  const run = { pid: child.pid, stdout: '', output: '', exit: once(child, 'exit').then(([code]) => code) };
+  const run = {
+    pid: child.pid,
+    stdout: '',
+    output: '',
+    exit: once(child, 'exit').then(([code]) => code),
+    ended: async () => (await until(() => child.exitCode !== null, PATIENCE_MS), child.exitCode),
+  };
   child.stdout.on('data', (text) => (run.stdout += text));
   for (const stream of [child.stdout, child.stderr])
     stream.on('data', (text) => (run.output = (run.output + text).slice(-6000)));

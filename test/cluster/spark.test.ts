@@ -72,10 +72,14 @@ test('Spark: a flooding executor and its Python workers die, and the worker runs
   const kill = await daemon.event('task.killed', PATIENCE_MS);
   expect(kill).toMatchObject({ file: 'stderr', limitBytes: 8 * MiB });
   expect(box.read('../pids').split(' ').map(Number).map(isAlive)).toEqual([false, false]);
-  expect(await flood.exit).not.toBe(0);
+  expect(await flood.ended()).not.toBe(0);
 
   const next = submit('quiet');
-  expect([await next.exit, next.stdout, isAlive(worker.pid)]).toEqual([0, expect.stringContaining('result 42'), true]);
+  expect([await next.ended(), next.stdout, isAlive(worker.pid)]).toEqual([
+    0,
+    expect.stringContaining('result 42'),
+    true,
+  ]);
   await until(() => daemon.events('logs.truncated').some(({ task }) => task === kill.task));
   expect(box.read(kill.path, 'stderr')).toContain('over the fileLimit of 8 MiB');
   expect(fs.statSync(`${kill.path}/data.txt`).size).toBe(10_000);

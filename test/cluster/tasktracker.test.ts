@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { isAlive, MiB, sandbox, until } from '../support/sandbox.js';
 import { hadoop1 } from './downloads.mjs';
-import { answered, buildJob, initWith, loopbackAddresses, PATIENCE_MS, start, writeXml } from './programs.js';
+import { answered, buildJar, initWith, loopbackAddresses, PATIENCE_MS, start, writeXml } from './programs.js';
 
 test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail, and a flood is killed', async () => {
   const box = sandbox();
@@ -27,7 +27,7 @@ test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail,
     timing: { finishedAfter: '3s' },
   });
   const daemon = await box.daemon();
-  const classPath = `${box.dir}/conf:${buildJob(box, jars)}:${jars}`;
+  const classPath = `${box.dir}/conf:${buildJar(box, jars)}:${jars}`;
   const java = (main: string, ...args: string[]) =>
     start(box, 'java', [`-D${logDir}`, '-cp', classPath, main, ...args]);
   java('org.apache.hadoop.mapred.JobTracker');
@@ -36,7 +36,7 @@ test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail,
 
   box.write('..', { three: '1000\n1000\n1000\n', one: 'flood\n' });
   const reused = java('LogJob', `${box.dir}/three`);
-  await reused.exit;
+  await reused.ended();
   const attempts = reused.stdout.match(/attempt_\S+_m_00000[0-2]_0(?= SUCCEEDED)/g);
   expect(attempts).toHaveLength(3);
   await until(
@@ -54,7 +54,7 @@ test('Hadoop 1.2.1: the servlet shows each attempt of a reused JVM its own tail,
   const flood = java('LogJob', `${box.dir}/one`, 'tasklogs.map.fileLimit=8MiB');
   const kill = await daemon.event('task.killed', PATIENCE_MS);
   expect(kill.limitBytes % (8 * MiB)).toBe(0);
-  await flood.exit;
+  await flood.ended();
   expect(flood.stdout).toMatch(/_m_000000_0 (TIP)?FAILED/);
   expect([isAlive(tracker.pid), daemon.events('agent.error')]).toEqual([true, []]);
 });

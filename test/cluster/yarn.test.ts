@@ -4,8 +4,8 @@ import os from 'node:os';
 import { expect, test } from 'vitest';
 import { attempt, marker, reusedJvm } from '../support/hadoop.js';
 import { CLI, isAlive, jsonLines, MiB, sandbox, until } from '../support/sandbox.js';
-import { hadoop3 } from './downloads.mjs';
-import { answered, buildJob, initWith, loopbackAddresses, PATIENCE_MS, start, writeXml } from './programs.js';
+import { hadoop3, mapReduce3 } from './downloads.mjs';
+import { answered, buildJar, initWith, loopbackAddresses, PATIENCE_MS, start, writeXml } from './programs.js';
 
 const OPENS = '--add-opens=java.base/java.lang=ALL-UNNAMED';
 
@@ -25,6 +25,8 @@ async function cluster(settings: object) {
       'org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler',
     'yarn.nodemanager.log-dirs': `${box.dir}/disk1,${box.dir}/disk2`,
     'yarn.nodemanager.env-whitelist': 'JAVA_HOME,PATH,TEST_SANDBOX',
+    'yarn.nodemanager.aux-services': 'mapreduce_shuffle',
+    'yarn.nodemanager.aux-services.mapreduce_shuffle.class': 'NoShuffle',
     'yarn.nodemanager.vmem-check-enabled': false,
     'yarn.nodemanager.disk-health-checker.enable': false,
     'yarn.nodemanager.health-checker.interval-ms': 1000,
@@ -35,7 +37,7 @@ async function cluster(settings: object) {
   });
   writeXml(box, 'mapred-site.xml', {
     'mapreduce.framework.name': 'yarn',
-    'mapreduce.application.classpath': classPath,
+    'mapreduce.application.classpath': `${box.dir}/conf:${mapReduce3()}`,
     'yarn.app.mapreduce.am.staging-dir': `${box.dir}/staging`,
     'yarn.app.mapreduce.am.command-opts': OPENS,
     'yarn.app.mapreduce.am.job.client.port-range': '',
@@ -56,7 +58,11 @@ async function cluster(settings: object) {
       (text) => text.includes(state) && text,
     );
   await Promise.race([nodeIs('nodes'), resourceManager.exit.then(() => expect.unreachable())]);
-  const nodeManager = java('org.apache.hadoop.yarn.server.nodemanager.NodeManager');
+  const nodeManager = java(
+    'org.apache.hadoop.yarn.server.nodemanager.NodeManager',
+    [],
+    `:${buildJar(box, hadoop3(), 'NoShuffle')}`,
+  );
   await Promise.race([nodeIs('"RUNNING"'), nodeManager.exit.then(() => expect.unreachable())]);
   return { box, daemon, java, nodeManager, nodeIs };
 }
@@ -70,19 +76,19 @@ test('YARN: a flooding container dies at its job.xml limit, its sibling finishes
   const job = java(
     'LogJob',
     [`${box.dir}/orders`, 'tasklogs.map.fileLimit=8MiB', 'tasklogs.reduce.fileLimit=1MiB'],
-    `:${buildJob(box, hadoop3())}`,
+    `:${buildJar(box, hadoop3())}`,
   );
   const kill = await daemon.event('task.killed', PATIENCE_MS);
   expect(kill).toMatchObject({ user: os.userInfo().username, file: 'stdout', limitBytes: 8 * MiB });
   expect(jsonLines(box.cli(['explain', kill.task, '--json']).stdout)[0].held).toContain('still on the node');
-  await job.exit;
+  await job.ended();
 
   const aggregated = () =>
     execFileSync('find', [`${box.dir}/aggregated`, '-type', 'f', '-not', '-name', '*.tmp', '-not', '-name', '.*'])
       .length > 0;
   await until(aggregated, PATIENCE_MS);
   const logs = java('org.apache.hadoop.yarn.client.cli.LogsCLI', ['-applicationId', kill.job]);
-  await logs.exit;
+  await logs.ended();
   expect(logs.stdout).toMatch(
     /LogType:stderr[^]*killed: stdout is .* over the fileLimit of 8 MiB\. The limit is the job's tasklogs.map.fileLimit/,
   );
