@@ -26,9 +26,10 @@ fail() {
   exit "${2:-1}"
 }
 
+# Says what it does, and does it unless this is a dry run.
 step() {
-  echo "+ $*"
-  $dry_run || "$@"
+  echo "+ $1"
+  $dry_run || "${@:2}"
 }
 
 has_systemd() {
@@ -78,6 +79,12 @@ set_options() {
   echo "TASKLOGS_OPTIONS=$1" >>"$environment"
 }
 
+# What "systemctl enable" does, but it also works while an image is being built.
+enable_service() {
+  mkdir -p "$(dirname "$enabled")"
+  ln -sfn /etc/systemd/system/tasklogs.service "$enabled"
+}
+
 tarball='' given_config='' root='' mode='' dry_run=false uninstall=false init_arguments=()
 while [ $# -gt 0 ]; do
   case $1 in
@@ -111,9 +118,9 @@ enabled=$root/etc/systemd/system/multi-user.target.wants/tasklogs.service
 $dry_run || [ -n "$root" ] || [ "$(id -u)" = 0 ] || fail "run it as root"
 
 if $uninstall; then
-  if has_systemd && [ -e "$unit" ]; then step systemctl stop tasklogs; fi
-  step rm -rf "$enabled" "$unit" "$command" "$home"
-  if has_systemd; then step systemctl daemon-reload; fi
+  if has_systemd && [ -e "$unit" ]; then step "stop the service" systemctl stop tasklogs; fi
+  step "remove $unit, $command and $home" rm -rf "$enabled" "$unit" "$command" "$home"
+  if has_systemd; then step "reload systemd" systemctl daemon-reload; fi
   $dry_run || echo "tasklogs is removed. Its configuration, its state and all logs are as they were."
   exit
 fi
@@ -127,17 +134,22 @@ node=$(command -v node) || fail "Node 20.19 or later is needed, and there is no 
   fail "Node 20.19 or later is needed, and $node is $("$node" --version)"
 
 $dry_run || trap 'rm -rf "$staging" "$config.new"' EXIT
-step unpack
-step write_and_check_configuration
-step put_in_place
-if [ "$mode" = --rehearse ]; then step set_options --dry-run; fi
-if [ "$mode" = --enforce ]; then step set_options ''; fi
-# What "systemctl enable" does, and it also works while an image is being built.
-step mkdir -p "$(dirname "$enabled")"
-step ln -sfn /etc/systemd/system/tasklogs.service "$enabled"
-if has_systemd; then
-  step systemctl daemon-reload
-  step systemctl restart tasklogs
+if [ -n "$given_config" ]; then
+  configuring="install $given_config as $config"
+elif [ -e "$config" ]; then
+  configuring="keep $config as it is"
 else
-  echo "systemd is not running here, so the service starts at the next boot."
+  configuring="write $config"
+fi
+step "unpack $tarball" unpack
+step "$configuring, and run doctor" write_and_check_configuration
+step "install $home, $command and $unit" put_in_place
+if [ "$mode" = --rehearse ]; then step "set the service to rehearse, in $environment" set_options --dry-run; fi
+if [ "$mode" = --enforce ]; then step "set the service to enforce, in $environment" set_options ''; fi
+step "enable the service" enable_service
+if has_systemd; then
+  step "reload systemd" systemctl daemon-reload
+  step "start the service anew" systemctl restart tasklogs
+else
+  echo "No systemd is running on ${root:-this machine}, so the service was not started."
 fi

@@ -37,6 +37,13 @@ export class Kill {
   /** `tree` is what is left of it now. */
   advance(tree: Process[], nowMs: number, sizeBytes: number): void {
     if (nowMs - this.startMs >= this.graceMs || sizeBytes - this.startBytes >= GRACE_BYTES) this.forcedAtMs ??= nowMs;
+    // One forked just before its parent died has had no SIGTERM. A living parent's new child may be its clean-up.
+    const pids = new Set(tree.map(({ pid }) => pid));
+    if (this.forcedAtMs === undefined)
+      this.signal(
+        tree.filter(({ pid, parent }) => !this.seen.has(pid) && !pids.has(parent)),
+        'SIGTERM',
+      );
     this.signal(tree, this.forcedAtMs === undefined ? undefined : 'SIGKILL');
     if (this.forcedAtMs !== undefined && nowMs - this.forcedAtMs > GIVE_UP_MS) {
       this.failure ??= `its processes are still there ${formatDuration(GIVE_UP_MS)} after SIGKILL`;

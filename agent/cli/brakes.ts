@@ -1,9 +1,9 @@
 /** `hold` and `pause`. Both write a file in `stateDir`, which is what keeps them to the operator. */
-import { loadConfig } from '../config/load.js';
+import { loadConfig, loadStateDir } from '../config/load.js';
 import { parseDuration } from '../config/units.js';
 import { parseOption } from '../config/usage-error.js';
 import { codeOf } from '../linux/sys.js';
-import type { Config } from '../model/config.js';
+
 import { Controls } from '../monitor/controls.js';
 import { formatTime } from '../policy/wording.js';
 import { namedTask } from './named-task.js';
@@ -13,8 +13,8 @@ export async function hold(name: string, options: { config?: string; for: string
   const untilMs = endOf(options.for);
   const config = loadConfig(options.config);
   const { task } = (await namedTask(config, name)).match;
-  update(config, ({ holds }) => holds.set(task.path, options.release ? 0 : untilMs));
-  if (options.release) print(`${task.who.id} is no longer held by the operator.`);
+  update(config.stateDir, ({ holds }) => holds.set(task.path, options.release ? 0 : untilMs));
+  if (options.release) print(`${task.who.id} is not held by the operator now.`);
   else
     print(
       `${task.who.id} is held until ${formatTime(untilMs)}. Its logs stay whole unless nothing else can meet a limit.`,
@@ -23,7 +23,7 @@ export async function hold(name: string, options: { config?: string; for: string
 
 export function pause(options: { config?: string; for: string; resume?: boolean }): void {
   const untilMs = endOf(options.for);
-  update(loadConfig(options.config), (brakes) => (brakes.pausedUntilMs = options.resume ? 0 : untilMs));
+  update(loadStateDir(options.config), (brakes) => (brakes.pausedUntilMs = options.resume ? 0 : untilMs));
   print(
     options.resume
       ? 'The agent enforces again.'
@@ -35,7 +35,7 @@ function endOf(duration: string): number {
   return Date.now() + (parseOption('--for', duration, parseDuration) ?? 0);
 }
 
-function update({ stateDir }: Config, change: Parameters<Controls['update']>[1]): void {
+function update(stateDir: string, change: Parameters<Controls['update']>[1]): void {
   try {
     new Controls(stateDir).update(Date.now(), change);
   } catch (error) {

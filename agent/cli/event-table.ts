@@ -1,6 +1,6 @@
 import type { AgentEvent } from '../model/event.js';
 import { formatBytes } from '../policy/wording.js';
-import type { Cell, Colour } from './output.js';
+import type { Colour } from './output.js';
 
 const COLOURS: Partial<Record<AgentEvent['type'], Colour>> = {
   'task.killed': 'red',
@@ -15,7 +15,14 @@ const COLOURS: Partial<Record<AgentEvent['type'], Colour>> = {
 
 export const EVENT_HEADINGS = ['EVENT', 'TASK', '>FREED', 'WHY'];
 
-export function eventCells({ type, task, path, freedBytes, reason, dryRun }: AgentEvent): Cell[] {
+export function eventCells({
+  type,
+  task,
+  path,
+  freedBytes,
+  reason,
+  dryRun,
+}: AgentEvent): [{ text: string; colour?: Colour }, string, string, string] {
   const subject = task ?? (path === undefined || reason.includes(path) ? '' : path);
   return [
     { text: dryRun ? `${type} (dry run)` : type, colour: COLOURS[type] },

@@ -1,13 +1,13 @@
-import { loadConfig } from '../config/load.js';
+import { loadStateDir } from '../config/load.js';
 import { EVENT_TYPES } from '../config/schema.js';
 import { parseTime, parseUntil } from '../config/units.js';
 import { parseOption, UsageError } from '../config/usage-error.js';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
 import { matchesGlob } from '../policy/glob.js';
-import { formatTime } from '../policy/wording.js';
+import { formatTime, printable } from '../policy/wording.js';
 import { eventCells } from './event-table.js';
-import { type CommonOptions, printJson, printTable } from './output.js';
+import { type CommonOptions, print, printJson, printTable } from './output.js';
 
 interface Options extends CommonOptions {
   type?: string[];
@@ -21,26 +21,32 @@ interface Options extends CommonOptions {
 
 export async function events(options: Options): Promise<void> {
   const isWanted = filterOf(options);
-  const { stateDir } = loadConfig(options.config);
-  for await (const event of readJournal(stateDir, { follow: options.follow })) {
+  let shown = 0;
+  let widths = [0, 0, 0];
+  for await (const event of readJournal(loadStateDir(options.config), { follow: options.follow })) {
     if (!isWanted(event)) continue;
-    const [type = '', subject = '', freed = '', reason = ''] = eventCells(event);
-    const padded = typeof type === 'string' ? type : { ...type, text: type.text.padEnd(15) };
-    if (options.json) printJson(event);
-    else
-      printTable(
-        ['', '', '', '', ''],
-        [
-          [
-            formatTime(Date.parse(event.time)),
-            padded,
-            subject,
-            reason,
-            typeof freed === 'string' && freed ? `(${freed} freed)` : '',
-          ],
-        ],
-      );
+    shown++;
+    if (options.json) {
+      printJson(event);
+      continue;
+    }
+    // The lines come one at a time, so each column is as wide as its widest so far.
+    const [type, subject, freed, reason] = eventCells(event);
+    const columns = [type.text, subject, [event.user, event.job].filter(Boolean).join('/')].map(printable);
+    widths = columns.map((text, column) => Math.max(text.length, widths[column] ?? 0, column === 0 ? 15 : 1));
+    const [what = '', ...whose] = columns.map((text, column) => text.padEnd(widths[column] ?? 0));
+    const row = [
+      formatTime(Date.parse(event.time)),
+      { ...type, text: what },
+      ...whose,
+      freed ? `${reason} (${freed} freed)` : reason,
+    ];
+    printTable(
+      row.map(() => ''),
+      [row],
+    );
   }
+  if (shown === 0 && !options.json) print('No event in the journal matches.');
 }
 
 function filterOf(options: Options): (event: AgentEvent) => boolean {

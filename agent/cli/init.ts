@@ -36,19 +36,31 @@ export async function init(
     ? config.roots.filter((root) => realPath(root.path) === realPath(directory ?? ''))
     : config.roots;
 
+  const [root] = roots;
+  const { layout = root?.layout, pattern = root?.pattern } = options;
+  if (existing && (layout !== root?.layout || pattern !== root?.pattern)) {
+    throw new UsageError(
+      `${existing.file} has this root with another layout or pattern, and is never overwritten; edit it there`,
+    );
+  }
+  for (const one of roots) print(`Root: ${one.path} (${one.layout})`);
+
   const losses = await rehearse({
     ...config,
     roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })),
   });
-  const isOnTrust = directory !== undefined || roots.some(({ layout }) => layout === 'plain');
+  const isOnTrust = directory !== undefined || roots.some((one) => one.layout === 'plain');
   if (losses > 0 && isOnTrust && !options.yes)
     throw new UsageError('nothing was written. If all that may go, run this again with --yes');
-  for (const root of roots.filter(({ layout }) => layout === 'plain')) {
-    createRoot(root.path);
-    markRoot(root.path);
-    print(`Marked ${root.path} as a root.`);
+  for (const one of roots.filter((other) => other.layout === 'plain')) {
+    createRoot(one.path);
+    markRoot(one.path);
+    print(`Marked ${one.path} as a root.`);
   }
-  if (text === undefined) return;
+  if (text === undefined) {
+    print(`Kept ${config.file}.`);
+    return;
+  }
   fs.mkdirSync(path.dirname(file), { recursive: true });
   fs.writeFileSync(file, text, { flag: 'wx' });
   print(`Wrote ${file}. Next: "tasklogs doctor", then "tasklogs sweep --dry-run".`);
@@ -78,7 +90,7 @@ async function rehearse(config: Config): Promise<number> {
     printTable(EVENT_HEADINGS, losses.slice(0, SHOWN).map(eventCells));
     const bytes = losses.reduce((sum, { freedBytes = 0 }) => sum + freedBytes, 0);
     print(
-      `A first pass would take ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`,
+      `A first pass would remove ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`,
     );
   } else print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
   return losses.length;

@@ -7,7 +7,7 @@ import type { Range } from '../model/file.js';
 import { Pace } from '../monitor/pace.js';
 import { markerFor } from '../policy/kept-ranges.js';
 import { printableText } from '../policy/wording.js';
-import { NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines } from '../reports/logs.js';
+import { logNames, NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines, usualLog } from '../reports/logs.js';
 import { findTask, type Match, type Survey, surveyOf } from '../reports/survey.js';
 import { namedTask } from './named-task.js';
 
@@ -17,13 +17,14 @@ const LINGER_MS = 1000;
 
 export async function logs(
   name: string,
-  file = 'stdout',
+  named: string | undefined,
   options: { config?: string; tail?: string | true; follow?: boolean },
 ): Promise<void> {
   const lines = options.tail === true ? '10' : options.tail;
   if (lines !== undefined && !/^\d+$/.test(lines))
     throw new UsageError(`--tail: "${lines}" is not a number of lines; write one such as 50`);
   const { surveyed, match } = await namedTask(loadConfig(options.config), name);
+  const file = named ?? usualLog(logNames(match)) ?? 'stdout';
   const log = openLog(match, file);
   const show = createPrinter();
   await show(log, { start: lines === undefined ? log.start : startOfLastLines(log, Number(lines)), end: log.end });

@@ -14,7 +14,12 @@ process.stderr.on('error', () => undefined);
 try {
   await createProgram(version).parseAsync();
 } catch (error) {
-  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : 2;
+  // As a health check, 2 would tell Nagios "critical".
+  const format = process.argv.includes('health')
+    ? /hadoop|nagios/.exec(process.argv.join(' ').split('--format')[1] ?? '')?.[0]
+    : '';
+  if (error instanceof CommanderError)
+    process.exitCode = error.exitCode === 0 || format === 'hadoop' ? 0 : format ? 3 : 2;
   else {
     for (const line of messageOf(error).split('\n')) process.stderr.write(`tasklogs: ${printable(line)}\n`);
     process.exitCode = error instanceof UsageError ? 2 : 1;

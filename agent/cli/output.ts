@@ -11,7 +11,7 @@ export interface CommonOptions {
   json?: boolean;
 }
 
-const BAR_WIDTH = 20;
+const BAR_WIDTH = 10;
 const PROGRESS_EVERY_MS = 100;
 
 export function paint(colour: Colour | undefined, text: string): string {
@@ -27,7 +27,7 @@ export function printJson(value: object): void {
   process.stdout.write(`${printableJson(JSON.stringify(value))}\n`);
 }
 
-/** A heading that starts with `>` is a column aligned to the right. With all headings empty, none is printed. */
+/** A heading that starts with `>` is a column aligned to the right. With all headings empty, none is printed. Nor is a column with nothing in it. */
 export function printTable(headings: string[], rows: Cell[][]): void {
   const head = headings.map((heading): Cell => ({ text: heading.replace(/^>/, ''), colour: 'bold' }));
   const lines = (headings.some(Boolean) ? [head, ...rows] : rows).map((row) =>
@@ -35,6 +35,7 @@ export function printTable(headings: string[], rows: Cell[][]): void {
       typeof cell === 'string' ? { text: printable(cell), colour: undefined } : { ...cell, text: printable(cell.text) },
     ),
   );
+  const isUsed = headings.map((_, column) => rows.some((row) => row[column] !== ''));
   const widths = headings.map((_, column) =>
     lines.reduce((most, row) => Math.max(most, row[column]?.text.length ?? 0), 0),
   );
@@ -43,7 +44,12 @@ export function printTable(headings: string[], rows: Cell[][]): void {
       const gap = ' '.repeat((widths[column] ?? 0) - text.length);
       return headings[column]?.startsWith('>') ? gap + paint(colour, text) : paint(colour, text) + gap;
     });
-    process.stdout.write(`${cells.join('  ').trimEnd()}\n`);
+    process.stdout.write(
+      `${cells
+        .filter((_, column) => isUsed[column])
+        .join('  ')
+        .trimEnd()}\n`,
+    );
   }
 }
 

@@ -10,6 +10,7 @@ import { parseOption, UsageError } from '../config/usage-error.js';
 import { NOTICE } from '../layouts/file-names.js';
 import { closeRoot, createRoot, openRoot } from '../layouts/places.js';
 import { isHidden, PID_FILE, plainLayout, TASK_FILE } from '../layouts/plain.js';
+import { lockHolder } from '../linux/lock.js';
 import { endOwnTree } from '../linux/own-tree.js';
 import { codeOf } from '../linux/sys.js';
 import { userName } from '../linux/users.js';
@@ -94,9 +95,19 @@ function createTask(root: Root, task: string, job: string | undefined): string {
   );
   createRoot(root.path);
   const layout = plainLayout(root);
-  openRoot(layout);
+  const isGuarded = lockHolder(openRoot(layout)) !== undefined;
   closeRoot(layout);
-  if (fs.mkdirSync(directory, { recursive: true }) !== undefined) return directory;
+  if (!isGuarded) say(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
+  try {
+    // In a root that is open to all, so is a job's directory: its tasks may have different users.
+    const { mode } = fs.statSync(root.path);
+    const made = fs.mkdirSync(path.dirname(directory), { recursive: true });
+    if (made !== undefined && mode & 0o002 && !root.pattern?.includes('{user}')) fs.chmodSync(made, mode & 0o1777);
+    if (fs.mkdirSync(directory, { recursive: true }) !== undefined) return directory;
+  } catch (error) {
+    if (codeOf(error) !== 'EACCES') throw error;
+    throw new Error(`you may not create ${directory}; ask the operator for a directory in that root`, { cause: error });
+  }
   throw new UsageError(`--task: ${directory} exists already; choose another name`);
 }
 
@@ -105,9 +116,9 @@ function passOnSignals(child: ChildProcess, graceMs: number): { ending?: () => P
   const cancellation: { ending?: () => Promise<void> } = {};
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
     process.on(signal, () => {
-      const sent = endOwnTree(child, cancellation.ending ? 'SIGKILL' : 'SIGTERM');
+      const sent = endOwnTree(child, cancellation.ending ? 'SIGKILL' : signal);
       const forced = setTimeout(() => void endOwnTree(child, 'SIGKILL'), graceMs);
-      // The command may end and leave children that ignore SIGTERM. They get the rest of the grace too.
+      // The command may end and leave children that ignore the signal. They get the rest of the grace too.
       cancellation.ending ??= async () => {
         await sent;
         const deadlineMs = performance.now() + graceMs;

@@ -23,7 +23,7 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
     .sort((a, b) => Number(b.state === 'running') - Number(a.state === 'running') || weightOf(b) - weightOf(a));
   const shown = options.all || options.json ? tasks : tasks.slice(0, TASKS_SHOWN);
   const usage = await sampleUsage(surveyed, shown);
-  const reportOf = (task: TrackedTask): TaskReport => ({ ...reportTask(task, surveyed.config), ...usage.get(task) });
+  const reportOf = (task: TrackedTask): TaskReport => ({ ...reportTask(task, surveyed), ...usage.get(task) });
   if (node.problems.length > 0) process.exitCode = 1;
 
   if (options.json) {
@@ -33,12 +33,16 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
     for (const task of shown) printJson({ type: 'task', ...reportOf(task) });
     return;
   }
+  if (surveyed.config.roots.length === 0) {
+    print('This node has no roots. For its job history, run "tasklogs history search".');
+    return;
+  }
   printNode(node);
   printTable(
-    ['DISK', 'ROOT', '>LOGS', '>FREE', '>FLOOR', '>SIZE', 'FULL'],
+    ['DISK', 'ROOT', '>LOGS', '>FREE', '>FLOOR', '>USABLE', '>SIZE', 'FULL'],
     disks.map((disk, position) => {
       const { diskPath = '', free = disk.freeBytes, size = disk.totalBytes } = mounts[position] ?? {};
-      const sizes = [disk.usageBytes, free, disk.floorBytes, size].map(formatBytes);
+      const sizes = [disk.usageBytes, free, disk.floorBytes, disk.totalBytes, size].map(formatBytes);
       return [diskPath, disk.path, ...sizes, bar(disk.totalBytes - disk.freeBytes, disk.totalBytes)];
     }),
   );
@@ -57,7 +61,7 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
   );
   print();
   printTable(
-    ['TASK', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'],
+    ['TASK', 'JOB', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'],
     shown.map(reportOf).map(taskCells),
   );
   if (shown.length < tasks.length)
@@ -85,6 +89,8 @@ function taskCells(report: TaskReport): Cell[] {
   const { task, user, state, usageBytes, sizeBytes, limitBytes, cpuPercent, memoryBytes, expiresAt } = report;
   return [
     report.attempts > 1 ? `${task} +${report.attempts - 1}` : task,
+    // Hadoop's, YARN's and Spark's ids say it already.
+    report.job && !task.includes(report.job.replace(/^[a-z]+/, '') || report.job) ? report.job : '',
     user,
     { text: describeState(report), colour: state === 'running' ? 'green' : state === 'unknown' ? 'red' : undefined },
     formatBytes(usageBytes),
@@ -92,7 +98,7 @@ function taskCells(report: TaskReport): Cell[] {
     bar(sizeBytes, limitBytes),
     cpuPercent === undefined ? '' : `${cpuPercent}%`,
     memoryBytes === undefined ? '' : formatBytes(memoryBytes),
-    expiresAt ? formatTime(Date.parse(expiresAt)) : state === 'finished' ? 'never' : '',
+    expiresAt ? formatTime(Date.parse(expiresAt)) : state === 'finished' && !report.held ? 'never' : '',
   ];
 }
 

@@ -61,7 +61,7 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
       process.stderr.write(
         `tasklogs: ${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"\n`,
       );
-    if (pass.failures + failingRoots.length > 0) process.exitCode = 1;
+    if (pass.failures + failingRoots.length > 0 || tally.historyFailed) process.exitCode = 1;
   } finally {
     await outlets?.close(DELIVER_WITHIN_MS);
     await monitor.close();
@@ -74,6 +74,7 @@ class Tally {
   readonly touched = new Set<string | undefined>();
   freedBytes = 0;
   hidden = 0;
+  historyFailed = false;
 
   constructor(private readonly most: number) {}
 
@@ -81,6 +82,7 @@ class Tally {
     const verb = event.type.split('.')[1] as keyof Tally['counts'];
     if (verb in this.counts) this.counts[verb]++;
     if (verb === 'truncated' || event.type.startsWith('task.')) this.touched.add(event.path);
+    this.historyFailed ||= event.type === 'agent.error' && event.setting === 'history';
     this.freedBytes += event.freedBytes ?? 0;
     if (show && (this.shown.length < this.most || !event.type.startsWith('logs.'))) this.shown.push(event);
     else this.hidden++;
@@ -138,8 +140,8 @@ function printForPeople(pass: Pass, tally: Tally, most: number, history: Record<
       .join(', ') || 'nothing to do';
   const mode = pass.dryRun
     ? pass.around.isPaused()
-      ? 'Paused, so nothing was changed. '
-      : 'Dry run, so nothing was changed. '
+      ? 'Paused, so nothing was changed. A real pass would come to: '
+      : 'Dry run, so nothing was changed. A real pass would come to: '
     : '';
   const freed = tally.freedBytes > 0 ? `; ${formatBytes(tally.freedBytes)} freed` : '';
   if (pass.around.config.roots.length > 0)

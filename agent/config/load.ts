@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { getNodeValue } from 'jsonc-parser';
+import { findNodeAtLocation, getNodeValue } from 'jsonc-parser';
 import type { Config } from '../model/config.js';
 import { messageOf } from '../policy/wording.js';
 import { conflicts } from './conflicts.js';
@@ -15,6 +15,7 @@ const MAX_FILE_BYTES = 2 ** 20;
 /** Reads `file`, or the first of `$TASKLOGS_CONFIG`, `./agent.config.json` and the one in `/etc/tasklogs`. */
 export function loadConfig(file?: string): Config {
   const chosen = path.resolve(file ?? findConfig());
+  if (!fs.existsSync(chosen)) throw new UsageError(`${chosen}: there is no such file, or it cannot be reached`);
   let text: string;
   try {
     const stat = fs.statSync(chosen);
@@ -41,7 +42,7 @@ export function parseConfig(text: string, file: string): Config {
     ...parsed.data,
     file,
     roots: roots.map((root) => ({ ...root, path: beside(root.path), localDirs: root.localDirs.map(beside) })),
-    stateDir: beside(stateDir ?? (file.startsWith('/etc/') ? '/var/lib/tasklogs' : '.tasklogs')),
+    stateDir: stateDirOf(file, stateDir),
     hooks: hooks.map((hook) => ({
       ...hook,
       exec: hook.exec?.map((word, position) => (position === 0 && word.includes('/') ? beside(word) : word)),
@@ -53,6 +54,29 @@ export function parseConfig(text: string, file: string): Config {
   const found = conflicts(config);
   if (found.length > 0) throw refuse(found);
   return config;
+}
+
+/**
+ * For `pause` and `events`. After a bad edit the daemon runs on with its old settings, and that is when they are needed.
+ * A wrong file is taken at its word only if a daemon has been writing where it says.
+ */
+export function loadStateDir(file?: string): string {
+  try {
+    return loadConfig(file).stateDir;
+  } catch (error) {
+    const chosen = path.resolve(file ?? findConfig());
+    const tree = fs.statSync(chosen, { throwIfNoEntry: false })?.isFile()
+      ? parseText(fs.readFileSync(chosen, 'utf8')).tree
+      : undefined;
+    const named: unknown = tree && findNodeAtLocation(tree, ['stateDir'])?.value;
+    const stateDir = stateDirOf(chosen, typeof named === 'string' ? named : undefined);
+    if (!tree || !fs.existsSync(`${stateDir}/last-pass.json`)) throw error;
+    return stateDir;
+  }
+}
+
+function stateDirOf(file: string, named: string | undefined): string {
+  return path.resolve(path.dirname(file), named ?? (file.startsWith('/etc/') ? '/var/lib/tasklogs' : '.tasklogs'));
 }
 
 function findConfig(): string {

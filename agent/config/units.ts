@@ -57,6 +57,12 @@ export function parsePercent(value: Typed): number {
 
 /** A percentage, or whatever `absolute` reads. */
 export function parseAmount(value: Typed, absolute: (value: Typed) => number): Amount {
+  // Read as bytes, a forgotten % would evict every log on the node.
+  if (absolute === parseLimit && /^([2-9]|[1-9]\d)$/.test(String(value).trim())) {
+    throw new Error(
+      `${value} could be a share or bytes; write "${value}%", or a size with its unit such as "${value}GiB"`,
+    );
+  }
   return String(value).includes('%') ? { share: parsePercent(value) } : absolute(value);
 }
 

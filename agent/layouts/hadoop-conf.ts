@@ -31,7 +31,7 @@ export class HadoopConf {
     private readonly defined = new Map<string, string>(),
   ) {
     const files = FILES.map((name) => path.resolve(directory, name)).filter((file) => fs.existsSync(file));
-    if (files.length === 0) throw new UsageError(`${directory} has none of ${FILES.join(', ')}`);
+    if (files.length === 0) throw new UsageError(`${directory} is missing, or has none of ${FILES.join(', ')}`);
     const properties = files.flatMap((file) => readFile(file, 0));
     this.values = mergeProperties(properties.map((one) => ({ ...one, name: NEW_NAMES.get(one.name) ?? one.name })));
     this.usesYarn =

@@ -77,13 +77,15 @@ function readTaskJson(measured: Measurement): JobFacts {
     const problems: ParseError[] = [];
     const tree = parseTree(new TextDecoder().decode(bytes), problems, { allowTrailingComma: true });
     if (tree?.type !== 'object' || problems.length > 0) throw new Error('not an object');
-    const values = getNodeValue(tree) as Record<string, unknown>;
+    // People also type `retainsize` and `retain_size`.
+    const typed = Object.entries(getNodeValue(tree) as Record<string, unknown>);
+    const values = Object.fromEntries(typed.map(([key, value]) => [key.toLowerCase().replace(/[_-]/g, ''), value]));
     return {
       job: typeof values.job === 'string' ? values.job.slice(0, MAX_NAME_LENGTH) : undefined,
-      runsOnce: values.runsOnce === true || undefined,
+      runsOnce: values.runsonce === true || undefined,
       requests: requestsFrom(
-        (setting) => `${setting} in ${TASK_FILE}`,
-        (name) => values[name.slice(0, name.indexOf(' '))],
+        (setting) => `${setting} (${TASK_FILE}, or "tasklogs run")`,
+        (name) => values[name.slice(0, name.indexOf(' ')).toLowerCase()],
       ),
     };
   } catch (error) {

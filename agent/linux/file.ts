@@ -45,7 +45,9 @@ export class File implements Content {
     // The signal for a broken lease is SIGIO by default, which would end the agent. SIGURG is ignored.
     check(look.control(this.fd, F_SETSIG, constants.signals.SIGURG), 'set the lease signal');
     const result = look.control(this.fd, F_SETLEASE, F_RDLCK);
-    return result !== -EAGAIN && check(result, 'take a lease to learn whether a log is being written') === 0;
+    return (
+      result !== -EAGAIN && check(result, "lease (only a log's owner and root can tell whether it has a writer)") === 0
+    );
   }
 
   /** False once a writer is waiting. */

@@ -68,6 +68,10 @@ export function headroomBytes(
 
 export function describeStanding({ level, setting, file, sizeBytes, limitBytes }: Standing): string {
   const subject = file === undefined ? "the task's files are" : `${file} is`;
+  // Rounded, a size just past its limit would read the same as the limit.
+  if (level === 'over' && formatBytes(sizeBytes) === formatBytes(limitBytes)) {
+    return `${subject} ${formatBytes(sizeBytes - limitBytes)} over the ${setting} of ${formatBytes(limitBytes)}`;
+  }
   const relation = level === 'over' ? 'over' : `${formatShare(sizeBytes / limitBytes)} of`;
   return `${subject} ${formatBytes(sizeBytes)}, ${relation} the ${setting} of ${formatBytes(limitBytes)}`;
 }

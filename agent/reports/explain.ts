@@ -1,4 +1,5 @@
 /** Which settings apply to a task and from where, what was done to it, and when it will go. */
+import { fileSchema } from '../config/schema.js';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
 import { formatSetting, resolveSettings, SETTING_NAMES } from '../policy/settings.js';
@@ -7,6 +8,7 @@ import type { Match, Survey } from './survey.js';
 import { describeState, reportTask, type TaskReport, whyLeft } from './task-report.js';
 
 const MAX_EVENTS = 200;
+const NODE_DEFAULTS = fileSchema.parse({}).node;
 
 export interface Explanation extends Partial<TaskReport> {
   task: string;
@@ -40,13 +42,15 @@ export async function explain(
     ...(['retainFor', 'guaranteeFor'] as const).map((key) => ({
       name: key,
       value: formatDuration(config.node[key]),
-      source: `node.${key}`,
+      source: config.node[key] === NODE_DEFAULTS[key] ? 'default' : `node.${key}`,
     })),
   ];
   const report = match
-    ? { ...reportTask(match.task, config), summary: whyLeft(match.task, config, nowMs) }
+    ? { ...reportTask(match.task, surveyed), summary: whyLeft(match.task, config, nowMs) }
     : { task: who.id, job: who.job, user: who.user, path: last?.path, state: 'gone' as const, summary: whyGone(last) };
-  return { ...report, settings: rows, refusals, events };
+  const kill = events.findLast(({ type, dryRun }) => type === 'task.killed' && !dryRun);
+  const killed = kill ? `it was killed at ${formatTime(Date.parse(kill.time))}: ${kill.reason}; ` : '';
+  return { ...report, summary: killed + report.summary, settings: rows, refusals, events };
 }
 
 async function eventsOf(stateDir: string, name: string, match: Match | undefined): Promise<AgentEvent[]> {
@@ -76,7 +80,7 @@ function whyGone(last: AgentEvent | undefined): string {
 }
 
 /** Labels and values, for people. */
-export function factsOf(report: Partial<TaskReport>): [string, string][] {
+export function factsOf(report: Explanation): [string, string][] {
   const {
     state = 'gone',
     sealed = false,
@@ -89,7 +93,9 @@ export function factsOf(report: Partial<TaskReport>): [string, string][] {
   } = report;
   const time = (iso: string | undefined): string | undefined => iso && formatTime(Date.parse(iso));
   const afterEnd = (setting: string): string | undefined =>
-    state === 'running' ? `${setting} after it ends` : undefined;
+    state === 'running'
+      ? `${report.settings.find(({ name }) => name === setting)?.value ?? ''} after it ends`
+      : undefined;
   return Object.entries({
     State: describeState({ state, sealed, held }),
     User: report.user,
@@ -101,6 +107,6 @@ export function factsOf(report: Partial<TaskReport>): [string, string][] {
     Held: held,
     Finished: time(report.finishedAt),
     'Guaranteed until': time(report.guaranteedUntil) ?? afterEnd('guaranteeFor'),
-    Expires: time(report.expiresAt) ?? afterEnd('retainFor'),
+    Expires: time(report.expiresAt) ?? afterEnd('retainFor')?.replace(/^off.*/, 'never'),
   }).flatMap(([label, value]) => (value ? [[label, value]] : []));
 }

@@ -1,5 +1,6 @@
 /** Reads one attempt's log, through its index if it has one. */
 import { indexesInto, indexesOf } from '../layouts/attempts.js';
+import { NOTICE } from '../layouts/file-names.js';
 import { measure } from '../layouts/measure.js';
 import { openTaskFile } from '../layouts/task-files.js';
 import type { File } from '../linux/file.js';
@@ -25,6 +26,11 @@ export type Piece = Buffer | number;
 
 export function logNames(match: Match): string[] {
   return [...new Set(readable(measure(match.task.places)).map(nameOf))].sort();
+}
+
+/** The one to show when none is named. */
+export function usualLog(names: string[]): string | undefined {
+  return names.includes('stdout') ? 'stdout' : (names.find((name) => name !== NOTICE) ?? names[0]);
 }
 
 export function openLog({ task, place }: Match, name: string): OpenLog {

@@ -2,9 +2,11 @@
 import type { Config } from '../model/config.js';
 import type { Task } from '../model/task.js';
 import type { TrackedTask } from '../monitor/tracked-task.js';
-import { expiresAtMs, guaranteedUntilMs } from '../policy/lifetime.js';
+import { MAX_MARKER_BYTES } from '../policy/kept-ranges.js';
+import { expiresAtMs, guaranteedUntilMs, shouldSeal } from '../policy/lifetime.js';
 import { weightOf } from '../policy/space.js';
 import { formatBytes, formatDuration, formatShare } from '../policy/wording.js';
+import type { Survey } from './survey.js';
 
 export interface TaskReport {
   task: string;
@@ -23,14 +25,17 @@ export interface TaskReport {
   problem?: string;
   finishedAt?: string;
   guaranteedUntil?: string;
-  /** Absent while it runs, and with `retainFor` off. */
+  /** Absent while it runs, while only the scheduler's hold keeps it, and with `retainFor` off. */
   expiresAt?: string;
   growthBytesPerSecond?: number;
   cpuPercent?: number;
   memoryBytes?: number;
 }
 
-export function reportTask(task: TrackedTask, { node }: Config): TaskReport {
+export function reportTask(task: TrackedTask, { config: { node }, inventory, nowMs }: Survey): TaskReport {
+  // When the scheduler's hold will end, nobody knows.
+  const heldUntilMs = task.held ? (inventory.holds.controls.current().holds.get(task.path) ?? 0) : 0;
+  const expiryMs = Math.max(expiresAtMs(task, node), heldUntilMs);
   const { who, state, attempts, sealed, held, problem } = task;
   const at = (ms: number): string | undefined =>
     (state === 'finished' || state === 'ending') && ms < Infinity ? new Date(ms).toISOString() : undefined;
@@ -48,7 +53,7 @@ export function reportTask(task: TrackedTask, { node }: Config): TaskReport {
     problem,
     finishedAt: at(task.finishedAtMs),
     guaranteedUntil: at(guaranteedUntilMs(task, node)),
-    expiresAt: at(expiresAtMs(task, node)),
+    expiresAt: held && expiryMs <= nowMs ? undefined : at(expiryMs),
     growthBytesPerSecond: task.live && Math.round(task.live.growthBytesPerS),
   };
 }
@@ -59,7 +64,9 @@ export function nearerLimit({ settings, attempts, largestLogBytes, sizeBytes }: 
 } {
   const one = { sizeBytes: largestLogBytes, limitBytes: settings.fileLimit * attempts };
   const all = { sizeBytes, limitBytes: settings.allFilesLimit * attempts };
-  return all.sizeBytes / all.limitBytes > one.sizeBytes / one.limitBytes ? all : one;
+  // While neither is near, neighbours are easier to compare by one and the same limit.
+  const oneShare = one.limitBytes === Infinity ? -1 : Math.max(one.sizeBytes / one.limitBytes, 0.1);
+  return all.sizeBytes / all.limitBytes > oneShare ? all : one;
 }
 
 export function describeState({ state, sealed, held }: Pick<TaskReport, 'state' | 'sealed' | 'held'>): string {
@@ -84,9 +91,11 @@ export function whyLeft(task: Task, { node, timing }: Config, nowMs: number): st
   }
   if (state === 'ending')
     return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
-  if (held) return `it is held: ${held}`;
+  if (held) return `it is left whole, because ${held}`;
   if (problem) return `${problem}, so its logs are not cut; ${expiry}`;
-  if (task.untidy) return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
+  const budgetBytes = (task.settings.retainHead + task.settings.retainSize + MAX_MARKER_BYTES) * task.attempts;
+  if (task.untidy && (task.largestLogBytes > budgetBytes || (shouldSeal(task) && !task.sealed)))
+    return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
   const comesBack = task.canComeBack && !task.sealed && task.parts[0]?.layout.root.seal === 'auto';
   const logs =
     task.largestLogBytes === 0 ? 'no file of it is a log with anything in it' : 'its logs are within retainSize';

@@ -71,9 +71,9 @@ export async function taskList(survey: Survey, query: Query): Promise<Markup> {
     (position) => tasks[position] ?? [],
   );
   const rows = shown.map((task) => {
-    const report = { ...reportTask(task, survey.config), ...usage.get(task) };
+    const report = { ...reportTask(task, survey), ...usage.get(task) };
     return [
-      taskLink(report.task, report.path),
+      html`${taskLink(report.task, report.path)} <span class="muted">${printable(task.who.jobName ?? report.job ?? '')}</span>`,
       report.user,
       badge(describeState(report), { running: 'ok', unknown: 'critical' }[report.state as string]),
       formatBytes(report.usageBytes),

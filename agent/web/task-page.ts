@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { printable } from '../policy/wording.js';
 import { explain, factsOf } from '../reports/explain.js';
-import { logNames } from '../reports/logs.js';
+import { logNames, usualLog } from '../reports/logs.js';
 import { processUsage } from '../reports/process-usage.js';
 import { type Match, matches, type Survey } from '../reports/survey.js';
 import type { Query } from './app.js';
@@ -41,10 +41,10 @@ ${match && match.task.state !== 'unknown' ? viewer(match, query) : undefined}
 
 function viewer(match: Match, { id, at, log: asked }: Query): Markup {
   const names = logNames(match).map(printable);
-  const log = asked ?? (names.includes('stdout') ? 'stdout' : names[0]);
+  const log = asked ?? usualLog(names);
   if (log === undefined) return html`<section><h2>Logs</h2><p class="muted">It has none.</p></section>`;
   const tab = (label: string, isCurrent: boolean, query: Query): Markup =>
-    html`<a href="${address('/task', query)}" aria-current="${isCurrent}">${label}</a>`;
+    html`<a href="${address('/task', query)}" aria-current="${String(isCurrent)}">${label}</a>`;
   const attempts =
     match.task.attempts > 1
       ? match.task.parts

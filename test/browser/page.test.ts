@@ -118,6 +118,7 @@ test('an attempt is read through its index, with a mark where bytes were removed
     .getByRole('link', { name: attempt(0) })
     .click();
   await page.getByRole('link', { name: attempt(2) }).click();
+  expect(await page.locator('[aria-current=true]').allTextContents()).toEqual([attempt(2), 'stdout']);
   await soon(log).toBe(`75 B removed here${'C'.repeat(150)}`);
   expect(await page.locator('#details').textContent()).toMatch(/Expires.*retainSize150 Btask\.retainSize/s);
 });

@@ -45,6 +45,7 @@ test.for([
   [withRoot('"overrides": [{"onLimit": "stop"}]'), /overrides\[0\]\.onLimit: write one of "kill"/],
   [withRoot('"stateDir": "logs/state"'), /stateDir: .*inside a root/],
   ['{"roots": [{"path": "logs", "layout": "yarn"}]}', /roots\[0\]\.localDirs/],
+  [withRoot('"node": {"cumulativeLimit": 25}'), /node\.cumulativeLimit: .*write "25%"/],
   ['{}', /roots: missing/],
   ['{"roots": [', /write JSON/],
 ] as const)('%s exits 2 before anything is touched', ([text, message]) => {

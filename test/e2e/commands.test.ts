@@ -126,7 +126,7 @@ test('a cancelled run ends its whole tree', async () => {
     `setsid sleep 60 & (trap '' TERM; sleep 60 &) ; echo ready; wait`,
   ]);
   await box.grownTo('t/stdout', 1);
-  run.child.kill('SIGINT');
+  run.child.kill('SIGTERM');
   expect(await run.exit).toBe(143);
   await until(() => box.processes().length === 0);
 });
@@ -217,6 +217,9 @@ test('a held task stays whole until it is released', async () => {
     [],
     expect.stringContaining('the operator holds it until'),
   ]);
+  expect(Date.parse(jsonLines(box.cli('explain t --json').stdout)[0].expiresAt)).toBeGreaterThan(
+    Date.now() + 23 * HOUR,
+  );
   box.cli('hold t --release');
   expect(typesOf(await box.pass())).toEqual(['logs.retired']);
 });

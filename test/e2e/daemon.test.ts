@@ -215,6 +215,10 @@ test('SIGHUP applies a good file to running tasks, and keeps the old settings ov
   expect((await daemon.event('agent.error')).reason).toMatch(/old settings stay.*task\.fileLimit/);
   await expectFloodKilled(box);
   expect(isAlive(pid)).toBe(true);
+  expect([box.cli('pause --resume').status, box.cli('events').stdout]).toEqual([
+    0,
+    expect.stringContaining('old settings stay'),
+  ]);
   box.configure({ task: { fileLimit: '1MiB' } });
   daemon.child.kill('SIGHUP');
   await until(() => !isAlive(pid));

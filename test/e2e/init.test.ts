@@ -37,6 +37,7 @@ test('init marks a root that the configuration has already', () => {
   const box = sandbox();
   fs.rmSync(box.path('.tasklogs-root'));
   const before = box.read(box.file);
+  expect(box.cli('init logs --pattern {job}/{task}').status).toBe(2);
   expect([box.cli('init logs').status, box.exists('.tasklogs-root'), box.read(box.file)]).toEqual([0, true, before]);
 });
 

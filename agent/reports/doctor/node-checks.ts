@@ -19,7 +19,12 @@ const LEAST_WATCHES = 16_384;
 export async function checkNode(config: Config): Promise<Finding[]> {
   const roots = await Promise.all(createLayouts(config.roots).map(checkRoot));
   const { stateDir, history } = config;
-  const own = [stateDir, ...(history ? [history.incoming, history.done] : [])].map(checkWritable);
+  const own = [
+    stateDir,
+    ...(history ? [history.done, history.incoming].filter((dir) => dir === history.done || fs.existsSync(dir)) : []),
+  ].map(checkWritable);
+  if (history && !fs.existsSync(history.incoming))
+    own.push(warning('history', `${history.incoming} is missing`, 'Correct history.incoming, or create it.'));
   return [...checkSystem(), ...roots.flat(), ...own, ...config.hooks.flatMap(checkHook)];
 }
 

@@ -4,8 +4,9 @@ import { HadoopConf } from '../../layouts/hadoop-conf.js';
 import { sparkProperty } from '../../layouts/spark-conf.js';
 import type { Config, LayoutName } from '../../model/config.js';
 import { Roots } from '../../monitor/roots.js';
+import { DEFAULT_SETTINGS } from '../../policy/settings.js';
 import { freeSpaceFloor } from '../../policy/space.js';
-import { formatDuration, formatShare, messageOf } from '../../policy/wording.js';
+import { formatBytes, formatDuration, formatShare, messageOf } from '../../policy/wording.js';
 import { type Finding, ok, warning } from './finding.js';
 
 export interface Schedulers {
@@ -22,6 +23,7 @@ export function checkSettings(config: Config, given: Schedulers): Finding[] {
   const sparkHome = given.sparkHome ?? process.env.SPARK_HOME;
   return [
     ...(config.roots.length > 0 ? limitsThatAreOff(config) : []),
+    ...selfDefeating(config),
     ...(has('yarn') ? lateFloors(config, hadoopConf) : []),
     ...(has('yarn')
       ? ifKnown('YARN', '--hadoop-conf', hadoopConf, (dir) => yarnCleaners(config, new HadoopConf(dir)))
@@ -58,6 +60,31 @@ function limitsThatAreOff({ task, map, reduce, overrides, jobCeiling, node }: Co
       'Give it a value, or remove it for the default, unless something else bounds the logs.',
     ),
   );
+}
+
+function selfDefeating({ task, map, reduce, overrides, protect }: Config): Finding[] {
+  const unreachable = [task, map, reduce, ...overrides]
+    .filter(({ fileLimit }) => fileLimit !== undefined && fileLimit < Infinity)
+    .map((section) => ({ ...DEFAULT_SETTINGS, ...task, ...section }))
+    .filter(({ fileLimit, allFilesLimit }) => fileLimit > allFilesLimit);
+  return [
+    ...unreachable.map(({ fileLimit, allFilesLimit }) =>
+      warning(
+        'limits',
+        `a fileLimit of ${formatBytes(fileLimit)} is never reached, because allFilesLimit is ${formatBytes(allFilesLimit)}`,
+        'Raise allFilesLimit beside it.',
+      ),
+    ),
+    ...protect
+      .filter((glob) => !/[* /]/.test(glob))
+      .map((glob) =>
+        warning(
+          'protect',
+          `"${glob}" matches only a command line that is exactly that`,
+          `Write "*${glob}*" to match a part.`,
+        ),
+      ),
+  ];
 }
 
 function lateFloors(config: Config, hadoopConf: string | undefined): Finding[] {
