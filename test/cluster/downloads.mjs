@@ -6,7 +6,8 @@ import path from 'node:path';
 
 const CACHE = path.join(process.env.XDG_CACHE_HOME ?? path.join(os.homedir(), '.cache'), 'tasklogs-cluster');
 
-export const hadoop1 = () => classPath('hadoop-1.2.1', hadoop('1.2.1', 'core', 'test'));
+export const hadoop1 = () =>
+  classPath('hadoop-1.2.1', [...hadoop('1.2.1', 'core', 'test'), ['log4j', 'log4j', '1.2.17']]);
 export const hadoop3 = () =>
   classPath('hadoop-3.4.2', [
     ...hadoop('3.4.2', 'client-minicluster', 'client-api', 'client-runtime'),

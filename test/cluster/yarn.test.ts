@@ -44,6 +44,7 @@ async function cluster(settings: object) {
     'yarn.app.mapreduce.am.webapp.port-range': '',
     'mapreduce.jobhistory.address': '',
   });
+  for (const disk of ['disk1', 'disk2']) box.write(`../${disk}`);
   initWith(box, ['--hadoop-conf', 'conf'], settings);
   const JAVA_HOME = fs
     .realpathSync(execFileSync('sh', ['-c', 'command -v java'], { encoding: 'utf8' }).trim())
@@ -123,7 +124,7 @@ test("Hadoop 3's TaskLog.Reader returns each attempt's own tail after truncation
     execFileSync(
       'java',
       [`-Dhadoop.log.dir=${box.dir}`, '-cp', hadoop3(), `${import.meta.dirname}/java/ReadLog.java`, attempt(n)],
-      { encoding: 'utf8', stdio: 'pipe' },
+      { encoding: 'utf8', stdio: 'pipe', timeout: PATIENCE_MS },
     );
   expect([0, 1, 2].map(read)).toEqual([marker(50) + 'A'.repeat(150), 'B'.repeat(100), marker(75) + 'C'.repeat(150)]);
 });

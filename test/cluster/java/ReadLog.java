@@ -6,7 +6,8 @@ import org.apache.hadoop.mapred.TaskLog;
 public class ReadLog {
   public static void main(String[] args) throws Exception {
     try (InputStream in = new TaskLog.Reader(TaskAttemptID.forName(args[0]), TaskLog.LogName.SYSLOG, 0, -1, false)) {
-      in.transferTo(System.out);
+      // By the byte: at the end of a slice, its read of an array returns 0 for ever.
+      for (int b = in.read(); b != -1; b = in.read()) System.out.write(b);
     }
     System.out.flush();
   }
