@@ -1,6 +1,6 @@
 /** Tells a task's owner what the agent did, in `tasklogs.txt` beside the logs. */
 import fs from 'node:fs';
-import { NOTICE } from '../layouts/file-names.js';
+import { MAX_NOTICE_BYTES, NOTICE } from '../layouts/file-names.js';
 import { enterTask } from '../layouts/places.js';
 import { isLog, openTaskFile, readTaskFile, topFile } from '../layouts/task-files.js';
 import { closing, type File, using } from '../linux/file.js';
@@ -8,7 +8,6 @@ import { sys } from '../linux/sys.js';
 import type { Measurement } from '../model/task.js';
 import { printable } from '../policy/wording.js';
 
-export const MAX_NOTICE_BYTES = 65_536;
 const APPEND = fs.constants.O_RDWR | fs.constants.O_APPEND;
 
 export function noticeLine(nowMs: number, text: string): string {

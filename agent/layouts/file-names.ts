@@ -5,6 +5,7 @@ import { matchesGlob } from '../policy/glob.js';
 
 export const ROOT_MARKER = '.tasklogs-root';
 export const NOTICE = 'tasklogs.txt';
+export const MAX_NOTICE_BYTES = 65_536;
 /** None starts with `stdout` or `stderr`, which Spark would take for a rolled log, or is Hadoop's own `log.tmp`. */
 export const STAGED = { log: '.tasklogs-log', commit: '.tasklogs-commit', indexPrefix: '.tasklogs-new-' };
 

@@ -6,6 +6,7 @@ import type { FileStat } from '../model/file.js';
 import type { Measurement, Part, Place } from '../model/task.js';
 import { sizeOf } from '../policy/limits.js';
 import { count } from '../policy/wording.js';
+import { MAX_NOTICE_BYTES } from './file-names.js';
 import { enterParent, enterTask, join, linkTarget } from './places.js';
 
 export const MAX_ENTRIES = 10_000;
@@ -87,7 +88,8 @@ function addDirectory(measured: Measurement, place: Place, dir: Dir, hurry: bool
       }
       part.allocatedBytes += stat.allocatedBytes;
       part.inodes++;
-      if (!isFolder) measured.sizeBytes += sizeOf(stat);
+      // Our own warning must not be what takes a task past its limit.
+      if (!isFolder) measured.sizeBytes += Math.max(0, sizeOf(stat) - (role === 'notice' ? MAX_NOTICE_BYTES : 0));
       return undefined;
     },
   });

@@ -215,3 +215,10 @@ test('a log that cannot be opened for writing does not save the others from trim
   await until(() => box.processes().some((pid) => fs.readFileSync(`/proc/${pid}/comm`, 'utf8') === 'a.out\n'));
   expect([typesOf(await box.pass()), allocated(box.path('t/logs/app.log')) < MiB]).toEqual([['task.trimmed'], true]);
 });
+
+test("the agent's own warning does not take a task past its limit", async () => {
+  const box = sandbox({ task: { allFilesLimit: '1MiB' } });
+  box.shell('t', 'exec >stdout; head -c 1M /dev/zero; exec sleep 60');
+  await box.grownTo('t/stdout', MiB);
+  expect(typesOf([...(await box.pass()), ...(await box.pass())])).toEqual(['task.warned']);
+});

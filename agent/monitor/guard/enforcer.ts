@@ -17,6 +17,7 @@ import type { Watch } from './watch.js';
 const TRIM_REPORT_EVERY_MS = 60_000;
 /** Growth during a kill beyond this is from a writer that the kill does not reach. */
 const LEAK_BYTES = 64 * 2 ** 20;
+const LOOKS_FOR_TREE = 3;
 const FATES = { kill: 'the task is killed', trim: 'its logs are trimmed', warn: 'nothing more is done' };
 
 export class Enforcer {
@@ -118,7 +119,14 @@ export class Enforcer {
   }
 
   private kill(watch: Watch, measured: Measurement, standing: Standing, claims: Claim[]): void {
-    const tree = this.treeOf(watch, measured, claims);
+    let tree = this.treeOf(watch, measured, claims);
+    // Its writer may have ended, or moved on to a log that the measurement lacks.
+    for (let looks = 1; tree.length === 0 && looks < LOOKS_FOR_TREE && !watch.told.has('unkillable'); looks++) {
+      const fresh = watch.measure();
+      const freshClaims = this.detective.claims(watch, fresh, false);
+      if (freshClaims.length === 0 && !hasWriter(fresh.files) && !watch.told.has('unclaimed')) return;
+      tree = this.treeOf(watch, fresh, freshClaims);
+    }
     const reason = describeStanding(standing);
     if (tree.length === 0) {
       const why = claims.some((claim) => claim.proven && !claim.byPidFile)
