@@ -1,6 +1,6 @@
 import { loadConfig } from '../config/load.js';
 import { messageOf } from '../policy/wording.js';
-import { type Health, health as checkHealth } from '../reports/health.js';
+import { health as checkHealth, type Health } from '../reports/health.js';
 import { type CommonOptions, print, printJson } from './output.js';
 
 const NAGIOS_CODES = { ok: 0, warning: 1, critical: 2, unknown: 3 };

@@ -9,7 +9,7 @@ import type { AgentEvent } from '../model/event.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
 import { count, formatBytes } from '../policy/wording.js';
 import { EVENT_HEADINGS, eventCells } from './event-table.js';
-import { type Sources, draftConfig } from './init-draft.js';
+import { draftConfig, type Sources } from './init-draft.js';
 import { print, printTable } from './output.js';
 
 const SHOWN = 20;

@@ -14,7 +14,7 @@ export interface CommonOptions {
 const BAR_WIDTH = 10;
 const PROGRESS_EVERY_MS = 100;
 
-export function paint(colour: Colour | undefined, text: string): string {
+function paint(colour: Colour | undefined, text: string): string {
   return colour && process.stdout.isTTY && process.stdout.hasColors() ? styleText(colour, text) : text;
 }
 

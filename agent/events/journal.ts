@@ -7,7 +7,7 @@ import type { Destination } from './log.js';
 import { parseState } from './state-files.js';
 
 const FILE = 'events.jsonl';
-export const MAX_FILE_BYTES = 32 * 2 ** 20;
+const MAX_FILE_BYTES = 32 * 2 ** 20;
 const CHUNK_BYTES = 2 ** 20;
 const FOLLOW_MS = 100;
 

@@ -3,12 +3,12 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { UsageError } from '../config/usage-error.js';
 import { Closer } from '../linux/file.js';
+import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { messageOf } from '../policy/wording.js';
 import { createArchive, openArchive, stampFormat, type Waiting, waitForLock } from './archive.js';
 import { Intake, type IntakeOptions } from './intake.js';
 import { currentDate, listDays } from './layout.js';
-import { Pace } from './pace.js';
 import { findGroups, type Group, type Source } from './sources.js';
 import { Writer } from './writer.js';
 

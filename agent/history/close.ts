@@ -1,11 +1,11 @@
 /** Closing a subdirectory, and joining a finished day's indexes. Each can be cut short anywhere and run again. */
 import type { Dir } from '../linux/dir.js';
+import type { Pace } from '../linux/pace.js';
 import { isHistory, parseFileName, shortName } from './file-names.js';
 import { Draft, TEMP_INDEX, writeIndex } from './index-file.js';
 import { formatLine } from './index-line.js';
 import type { Entry } from './job.js';
 import { type Day, dayIndexName, dropDayIndex } from './layout.js';
-import type { Pace } from './pace.js';
 import { byJob, INDEX, readSubdirectory, SPARE_INDEX, within } from './read.js';
 
 export async function closeSubdirectory(dir: Dir, entries: Entry[], shortNames: boolean, pace: Pace): Promise<void> {

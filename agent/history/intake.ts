@@ -1,13 +1,13 @@
 /** Takes jobs into the archive, each once, whether from `incoming` or from an import. */
 import type { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
+import type { Pace } from '../linux/pace.js';
 import { codeOf } from '../linux/sys.js';
 import { messageOf } from '../policy/wording.js';
 import { describeJob } from './describe.js';
 import { isHistory, keyOf } from './file-names.js';
 import { type Entry, isJob } from './job.js';
 import { DAY_MS, dateOf, listDays } from './layout.js';
-import type { Pace } from './pace.js';
 import { byJob, INDEX, listFiles, readDay, readSubdirectory, subdirectoryOf, unrenamed } from './read.js';
 import { examine, FolderHandle, type Group, type Left, pathIn } from './sources.js';
 import { type Move, readIfSame, removeUnchanged, StillWritten, transfer } from './transfer.js';

@@ -2,6 +2,7 @@
 import type { Dir } from '../linux/dir.js';
 import { Closer, using } from '../linux/file.js';
 import { tryLock } from '../linux/lock.js';
+import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import type { Reporter } from '../model/event.js';
 import type { Jump } from '../policy/clock-jumps.js';
@@ -9,7 +10,6 @@ import { messageOf } from '../policy/wording.js';
 import { createArchive, openArchive, stampFormat } from './archive.js';
 import { Intake } from './intake.js';
 import { currentDate, listDays } from './layout.js';
-import { Pace } from './pace.js';
 import { finishRetiring, isDue, retireDay } from './retire.js';
 import { FolderHandle, findGroups, type Group, type Left } from './sources.js';
 import { Writer } from './writer.js';

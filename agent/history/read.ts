@@ -1,11 +1,12 @@
 /** Reads the archive without its lock, from the best record that there is: day index, index, spare, or the files. */
 import type { Dir } from '../linux/dir.js';
+import { holding } from '../linux/file.js';
+import { type Pace } from '../linux/pace.js';
 import { describeJob } from './describe.js';
 import { isHistory, keyOf, parseFileName } from './file-names.js';
 import { scanIndex } from './index-file.js';
 import type { Entry } from './job.js';
 import type { Day } from './layout.js';
-import { holding, type Pace } from './pace.js';
 
 export const INDEX = 'index';
 /** A second copy, written before names are shortened. With no `index` beside it, a file may have either name. */

@@ -1,11 +1,12 @@
 /** Removes whole days, by the dates in their names. */
 import type { Dir } from '../linux/dir.js';
+import { holding } from '../linux/file.js';
+import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { type Jump, onTodaysClock } from '../policy/clock-jumps.js';
 import { openArchive, type Waiting, waitForLock } from './archive.js';
 import type { Entry } from './job.js';
 import { DAY_MS, type Day, dropDayIndex, listDays, RETIRING } from './layout.js';
-import { holding, Pace } from './pace.js';
 import { INDEX, readDay, SPARE_INDEX } from './read.js';
 import { setAsideUnclaimed } from './unclaimed.js';
 

@@ -1,11 +1,11 @@
 import path from 'node:path';
+import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { matchesGlob } from '../policy/glob.js';
 import { openArchive } from './archive.js';
 import { needleFor } from './index-line.js';
 import { type Entry, type Facts, isJob, isoTime, type JobEntry, type Status } from './job.js';
 import { type Day, listDays } from './layout.js';
-import { Pace } from './pace.js';
 import { readDay, subdirectoryOf } from './read.js';
 
 export interface HistoryQuery {

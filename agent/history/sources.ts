@@ -1,7 +1,8 @@
 /** Finds jobs' files outside the archive, and decides which jobs are ready to move in. */
 import path from 'node:path';
 import { Dir } from '../linux/dir.js';
-import { using } from '../linux/file.js';
+import { holding, using } from '../linux/file.js';
+import { type Pace } from '../linux/pace.js';
 import { isSameFile } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
 import { messageOf } from '../policy/wording.js';
@@ -10,7 +11,6 @@ import { describeJob, readClaims } from './describe.js';
 import { claimsInName, isHistory, keyOf, parseFileName } from './file-names.js';
 import { type Claims, type Entry, isJob } from './job.js';
 import { DAY_MS } from './layout.js';
-import { holding, type Pace } from './pace.js';
 import { unrenamed } from './read.js';
 import { hasWriter, StillWritten } from './transfer.js';
 

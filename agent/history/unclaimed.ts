@@ -1,9 +1,9 @@
 /** A move that is cut short can leave a job's companions in the archive and its history outside. They wait here. */
 import type { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
+import type { Pace } from '../linux/pace.js';
 import { isHistory, keyOf } from './file-names.js';
 import { makeFolder } from './layout.js';
-import type { Pace } from './pace.js';
 import { listFiles } from './read.js';
 
 export const UNCLAIMED = 'unclaimed';

@@ -1,6 +1,8 @@
 /** Works out from the files what each index should say, and compares. */
 import path from 'node:path';
 import type { Dir } from '../linux/dir.js';
+import { holding } from '../linux/file.js';
+import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { count } from '../policy/wording.js';
 import { openArchive, stampFormat, type Waiting, waitForLock } from './archive.js';
@@ -10,7 +12,6 @@ import { scanIndex, writeIndex } from './index-file.js';
 import { formatLine } from './index-line.js';
 import { type Entry, isJob } from './job.js';
 import { currentDate, type Day, dayIndexName, dropDayIndex, listDays } from './layout.js';
-import { holding, Pace } from './pace.js';
 import { describeFiles, INDEX, listFiles, SPARE_INDEX, subdirectoryOf } from './read.js';
 
 export interface Problem {

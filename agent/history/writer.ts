@@ -1,11 +1,12 @@
 /** The subdirectories' lives: made, filled, closed, and joined by day. The caller holds the archive's lock. */
 import type { Dir } from '../linux/dir.js';
+import { holding } from '../linux/file.js';
+import { type Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { closeSubdirectory, finishShortening, joinDay } from './close.js';
 import { TEMP_INDEX } from './index-file.js';
 import type { Entry } from './job.js';
 import { currentDate, type Day, dropDayIndex, emptyDay, listDays, makeFolder, subdirectoryName } from './layout.js';
-import { holding, type Pace } from './pace.js';
 import { describeFiles, INDEX, readIndex, SPARE_INDEX, unrenamed } from './read.js';
 import { TEMP_COPY } from './transfer.js';
 import { setAsideUnclaimed } from './unclaimed.js';

@@ -6,7 +6,7 @@ import { messageOf } from '../policy/wording.js';
 import { enterTask } from './places.js';
 
 export const INDEX_NAMES = ['log.index', 'log.index.cleanup'];
-export const MAX_INDEX_BYTES = 8192;
+const MAX_INDEX_BYTES = 8192;
 export const MAX_ATTEMPTS = 4096;
 
 /** Every index in a task's directories. Throws if one is unreadable or makes no sense. */

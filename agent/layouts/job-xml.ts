@@ -5,7 +5,7 @@ import { codeOf } from '../linux/sys.js';
 import { mergeProperties, parseProperties } from './hadoop-xml.js';
 import { MAX_NAME_LENGTH } from './job-requests.js';
 
-export const MAX_JOB_XML_BYTES = 4 * 2 ** 20;
+const MAX_JOB_XML_BYTES = 4 * 2 ** 20;
 const WANTED = /^(tasklogs\.(map|reduce)\.\w+|user\.name|mapred(uce)?\.job\.name)$/;
 const MAX_CACHED = 512;
 

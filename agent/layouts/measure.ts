@@ -9,7 +9,7 @@ import { count } from '../policy/wording.js';
 import { MAX_NOTICE_BYTES } from './file-names.js';
 import { enterParent, enterTask, join, linkTarget } from './places.js';
 
-export const MAX_ENTRIES = 10_000;
+const MAX_ENTRIES = 10_000;
 const MAX_TRIES = 4;
 
 /** What is in a task's directories. With `hurry` it stops at `MAX_ENTRIES`, and the totals are then too low. */

@@ -13,7 +13,7 @@ import { readTaskFile, topFile } from './task-files.js';
 
 export const PID_FILE = 'task.pid';
 export const TASK_FILE = 'task.json';
-export const MAX_TASK_FILE_BYTES = 65_536;
+const MAX_TASK_FILE_BYTES = 65_536;
 const LOGS = new RegExp(`^std(out|err)|${USUAL_LOGS.source}`);
 
 export function plainLayout(root: Root): Layout {

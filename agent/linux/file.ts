@@ -124,6 +124,18 @@ export function using<Open extends { close(): void }, Result>(
   }
 }
 
+/** The same for work that waits. */
+export async function holding<Open extends { close(): void }, Result>(
+  open: Open | undefined,
+  use: (open: Open) => Promise<Result>,
+): Promise<Result | undefined> {
+  try {
+    return open && (await use(open));
+  } finally {
+    open?.close();
+  }
+}
+
 /** Things to close together, last opened first. */
 export class Closer {
   private readonly open: { close(): void }[] = [];

@@ -1,6 +1,7 @@
 /** Every task under the roots. A finished one is measured once, and after that only by a slow rolling audit. */
 import { ownerOf } from '../layouts/attempts.js';
 import { locate, pathOf, rootOf } from '../layouts/places.js';
+import type { Pace } from '../linux/pace.js';
 import type { Config } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
 import type { Clock, Place } from '../model/task.js';
@@ -9,7 +10,6 @@ import { Folder } from './folder.js';
 import { Holds } from './holds.js';
 import type { Memory } from './memory.js';
 import { Observer } from './observer.js';
-import type { Pace } from './pace.js';
 import { TrackedTask } from './tracked-task.js';
 
 const AUDIT_EVERY_MS = 3 * 3_600_000;

@@ -1,4 +1,6 @@
 /** What the four steps share in one pass: the tasks and disks as the steps so far have left them, and the way to report. */
+
+import type { Pace } from '../linux/pace.js';
 import type { Config } from '../model/config.js';
 import type { Report, Reporter } from '../model/event.js';
 import type { Disk, Part, Snapshot } from '../model/task.js';
@@ -8,7 +10,6 @@ import type { GuardLink } from './guard/orders.js';
 import type { Inventory } from './inventory.js';
 import type { LastPass } from './last-pass.js';
 import type { Memory } from './memory.js';
-import type { Pace } from './pace.js';
 import type { Roots } from './roots.js';
 import type { TrackedTask } from './tracked-task.js';
 

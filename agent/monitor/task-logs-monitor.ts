@@ -1,6 +1,7 @@
 import { stamp } from '../events/stamp.js';
 import { join, pathOf } from '../layouts/places.js';
 import { systemClock } from '../linux/clock.js';
+import { type OnProgress, Pace } from '../linux/pace.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import type { Clock } from '../model/task.js';
@@ -12,7 +13,6 @@ import type { GuardHost, GuardLink } from './guard/orders.js';
 import { Inventory } from './inventory.js';
 import { killRunningTasksOverLimit } from './kill-running-tasks-over-limit.js';
 import { Memory } from './memory.js';
-import { type OnProgress, Pace } from './pace.js';
 import { Pass } from './pass.js';
 import { removeOldFilesToControlCumulativeUsage } from './remove-old-files-to-control-cumulative-usage.js';
 import { retireOldLogs } from './retire-old-logs.js';

@@ -18,7 +18,7 @@ export interface Shortfall {
   outOfReach: boolean;
 }
 
-export function amountOf(amount: Amount, total: number): number {
+function amountOf(amount: Amount, total: number): number {
   return typeof amount === 'number' ? amount : Math.floor(amount.share * total);
 }
 

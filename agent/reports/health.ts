@@ -1,9 +1,10 @@
 /** Can this node take another task? It looks at the disks and the last pass's word, never at the tasks. */
+
+import { isReadOnly } from '../linux/disks.js';
 import type { Config } from '../model/config.js';
 import { Controls } from '../monitor/controls.js';
 import { readLastPass } from '../monitor/last-pass.js';
 import { Roots } from '../monitor/roots.js';
-import { isReadOnly } from '../linux/disks.js';
 import { describeShortfall, shortfalls } from '../policy/space.js';
 import { formatDuration, formatTime } from '../policy/wording.js';
 

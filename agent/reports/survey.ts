@@ -1,11 +1,11 @@
 /** The node as reports see it. Looking takes no lock and changes nothing. */
 import { pathOf } from '../layouts/places.js';
 import { systemClock } from '../linux/clock.js';
+import { type OnProgress, Pace } from '../linux/pace.js';
 import type { Config } from '../model/config.js';
 import type { Place, Snapshot } from '../model/task.js';
 import { Inventory } from '../monitor/inventory.js';
 import { Memory } from '../monitor/memory.js';
-import { type OnProgress, Pace } from '../monitor/pace.js';
 import { Roots } from '../monitor/roots.js';
 import type { TrackedTask } from '../monitor/tracked-task.js';
 import { printable } from '../policy/wording.js';

@@ -3,8 +3,8 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
-import { DAY, IS_ROOT, isAlive, MiB, NEEDS_ROOT, type Sandbox, sandbox, until } from '../support/sandbox.js';
 import { ALICE, giveTo } from '../support/other-user.js';
+import { DAY, IS_ROOT, isAlive, MiB, NEEDS_ROOT, type Sandbox, sandbox, until } from '../support/sandbox.js';
 
 const PROJECT = path.resolve(import.meta.dirname, '../..');
 /** Without npm's own variables, which would point an install back at the checkout. */

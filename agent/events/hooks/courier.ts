@@ -9,7 +9,7 @@ import { count } from '../../policy/wording.js';
 import { parseState, readState } from '../state-files.js';
 import { type Attempt, deliver } from './deliver.js';
 
-export const MAX_QUEUED = 1000;
+const MAX_QUEUED = 1000;
 /** Of one type and job in this time, the first few events go singly and the rest as one. */
 const [STORM_MS, STORM_SINGLES] = [60_000, 5];
 const [FIRST_RETRY_MS, LONGEST_RETRY_MS, GIVE_UP_MS] = [1000, 300_000, 86_400_000];

@@ -23,6 +23,8 @@ import { Watch } from './watch.js';
 
 const [LEAST_WAIT_MS, MOST_WAIT_MS] = [0.25, 1000];
 const [SCAN_MS, BLIND_SCAN_MS] = [1000, 50];
+/** Several times what measuring an entry takes. Timing the look instead would mistake being descheduled for work. */
+const WAIT_PER_ENTRY_MS = 0.02;
 /** A pass may have listed the roots before a task arrived, so its word does not drop a task this new. */
 const KEEP_NEW_MS = 60_000;
 
@@ -169,7 +171,7 @@ export class Guard {
   private look(watch: Watch): void {
     const startMs = this.host.clock.monotonicMs();
     const measured = watch.measure();
-    const costMs = this.host.clock.monotonicMs() - startMs;
+
     const isFirst = !watch.who;
     const { changed, grew, lostLog } = watch.note(measured);
     if (watch.kill) this.enforcer.advance(watch, measured);
@@ -186,7 +188,11 @@ export class Guard {
     const headroom = headroomBytes(measured, watch.settings, watch.attempts, 1);
     const waitMs = headroom < 0 && watch.told.has('over') ? MOST_WAIT_MS : timeToWriteMs(Math.abs(headroom));
     // However many files a task makes, it cannot keep the guard from the others.
-    watch.waitMs = Math.max(LEAST_WAIT_MS, 4 * costMs, Math.min(waitMs, MOST_WAIT_MS));
+    watch.waitMs = Math.max(
+      LEAST_WAIT_MS,
+      (measured.files.length + measured.folders.length) * WAIT_PER_ENTRY_MS,
+      Math.min(waitMs, MOST_WAIT_MS),
+    );
     if (changed || watch.unlinked.length > 0) watch.disarm();
     else if (watch.cancels.length > 0) return;
     // One more look follows, for what was written before the watch was on.

@@ -9,20 +9,27 @@ export class Pace {
   private sliceEndMs = 0;
 
   constructor(
-    private readonly signal?: AbortSignal,
+    readonly signal?: AbortSignal,
     private readonly onProgress?: OnProgress,
   ) {}
 
-  /** Stops early when `work` returns `stop`. Throws once the signal is aborted. */
+  /** Throws once the signal is aborted. */
+  async step(): Promise<void> {
+    if (performance.now() > this.sliceEndMs) {
+      await setImmediate();
+      this.sliceEndMs = performance.now() + SLICE_MS;
+    }
+    this.signal?.throwIfAborted();
+  }
+
+  /** Stops early when `work` returns `stop`.  */
   async each<Item>(label: string, items: Iterable<Item>, work: (item: Item) => unknown): Promise<void> {
     const total = Array.isArray(items) ? items.length : 0;
     let done = 0;
     for (const item of items) {
       if (performance.now() > this.sliceEndMs) {
         this.onProgress?.(label, done, Math.max(done, total));
-        await setImmediate();
-        this.signal?.throwIfAborted();
-        this.sliceEndMs = performance.now() + SLICE_MS;
+        await this.step();
       }
       if (work(item) === 'stop') return;
       done++;
