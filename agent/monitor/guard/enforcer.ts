@@ -55,10 +55,12 @@ export class Enforcer {
     const { action } = watch.kill;
     const now = watch.standing(measured);
     const remaining = (extent: 'new' | 'all'): Process[] => {
-      const processes = this.detective.processes.refresh(extent);
-      // Under its limit again, a new writer is the launcher's retry with a fresh log.
-      const claims = now.level === 'over' ? watch.home.layout.claims(measured, processes) : [];
-      return this.treeOf(watch, measured, claims, action.members);
+      const { members } = action;
+      const claims = watch.home.layout.claims(measured, this.detective.processes.refresh(extent));
+      // With the task under its limit again, a new writer is the launcher's retry, which has emptied the log.
+      const hasStranger = claims.some(({ process }) => !members.some(({ pid }) => pid === process.pid));
+      const isRetry = hasStranger && watch.standing(watch.measure()).level !== 'over';
+      return this.treeOf(watch, measured, isRetry ? [] : claims, members);
     };
     let tree = remaining('new');
     if (tree.length === 0) tree = remaining('all');
