@@ -37,14 +37,8 @@ export async function run([program = '', ...args]: string[], options: Options): 
   const fileLimit = parseOption('--file-limit', options.fileLimit, size);
   const retainSize = parseOption('--retain-size', options.retainSize, size);
   const stamp = new Date().toISOString().replace(/[-:]|\..*/g, '');
-  const task =
-    options.task ??
-    `${
-      path
-        .basename(program)
-        .replace(/^\.|[^\w.-]/g, '')
-        .slice(0, 40) || 'task'
-    }-${stamp}-${process.pid}`;
+  const stem = path.basename(program).replace(/^\.|[^\w.-]/g, '') || 'task';
+  const task = options.task ?? `${stem.slice(0, 40)}-${stamp}-${process.pid}`;
   const directory = createTask(root, task, options.job);
 
   const write = (name: string, text: string): void => fs.writeFileSync(`${directory}/${name}`, text, { flag: 'wx' });
