@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import type { Dir } from '../linux/dir.js';
 import type { File } from '../linux/file.js';
 import { holding } from '../linux/file.js';
-import { type Pace } from '../linux/pace.js';
+import type { Pace } from '../linux/pace.js';
 import { sys } from '../linux/sys.js';
 import { formatLine, parseLine } from './index-line.js';
 import type { Entry } from './job.js';

@@ -1,7 +1,7 @@
 /** Reads the archive without its lock, from the best record that there is: day index, index, spare, or the files. */
 import type { Dir } from '../linux/dir.js';
 import { holding } from '../linux/file.js';
-import { type Pace } from '../linux/pace.js';
+import type { Pace } from '../linux/pace.js';
 import { describeJob } from './describe.js';
 import { isHistory, keyOf, parseFileName } from './file-names.js';
 import { scanIndex } from './index-file.js';

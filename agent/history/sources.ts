@@ -2,7 +2,7 @@
 import path from 'node:path';
 import { Dir } from '../linux/dir.js';
 import { holding, using } from '../linux/file.js';
-import { type Pace } from '../linux/pace.js';
+import type { Pace } from '../linux/pace.js';
 import { isSameFile } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
 import { messageOf } from '../policy/wording.js';

@@ -1,7 +1,7 @@
 /** Takes one job's files into a subdirectory: by renaming, or by copying when asked to or across filesystems. */
 import type { Dir } from '../linux/dir.js';
 import { Closer, type File, holding } from '../linux/file.js';
-import { type Pace } from '../linux/pace.js';
+import type { Pace } from '../linux/pace.js';
 import { isUnchanged } from '../linux/stat.js';
 import { check, codeOf, sys } from '../linux/sys.js';
 

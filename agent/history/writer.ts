@@ -1,7 +1,7 @@
 /** The subdirectories' lives: made, filled, closed, and joined by day. The caller holds the archive's lock. */
 import type { Dir } from '../linux/dir.js';
 import { holding } from '../linux/file.js';
-import { type Pace } from '../linux/pace.js';
+import type { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/config.js';
 import { closeSubdirectory, finishShortening, joinDay } from './close.js';
 import { TEMP_INDEX } from './index-file.js';

@@ -14,6 +14,9 @@ const GROUPS = {
   singles: benchSingles,
   history: (directory) => benchHistory({ directory, cli: CLI, jobs: 500_000 }),
 };
+// Where this is set, every start of Node reads a file of certificates, which can take longer than the start itself.
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(GROUPS);
 const missing = ['monit', 'logrotate', 'systemd-tmpfiles'].filter((peer) => spawnSync(peer, ['--version']).error);
 if (missing.length > 0 || !chosen.every((name) => name in GROUPS)) {
