@@ -2,13 +2,14 @@ import { once } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
 import { UsageError } from '../config/usage-error.js';
+import { pathOf } from '../layouts/places.js';
 import { Pace } from '../linux/pace.js';
 import { isSameFile } from '../linux/stat.js';
 import type { Range } from '../model/file.js';
 import { markerFor } from '../policy/kept-ranges.js';
 import { printableText } from '../policy/wording.js';
 import { logNames, NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines, usualLog } from '../reports/logs.js';
-import { findTask, type Match, type Survey, surveyOf } from '../reports/survey.js';
+import { findTask, type Match, mayBeCalled, type Survey, surveyOf } from '../reports/survey.js';
 import { namedTask } from './named-task.js';
 
 const POLL_MS = 200;
@@ -43,15 +44,8 @@ async function follow(
   let runningAtMs = first.task.state === 'running' ? performance.now() : Infinity;
   while (match && match.task.state !== 'finished' && performance.now() - runningAtMs < LINGER_MS) {
     await setTimeout(POLL_MS);
-    const { parent } = first.place;
-    await inventory.refresh(
-      new Pace(),
-      (task) => task.home.parent === parent && (task.who.id !== '' || task.home.layout.parseIndex !== undefined),
-    );
-    match = findTask(
-      surveyOf(config, roots, inventory),
-      `${first.place.layout.root.path}/${parent && `${parent}/`}${first.place.name}`,
-    );
+    await inventory.refresh(new Pace(), mayBeCalled(pathOf(first.place)));
+    match = findTask(surveyOf(config, roots, inventory), pathOf(first.place));
     if (match?.task.state === 'running') runningAtMs = performance.now();
     const next = match && reopen(match, file);
     if (!next) continue;

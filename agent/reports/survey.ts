@@ -30,16 +30,18 @@ export async function survey(config: Config, name?: string, onProgress?: OnProgr
   const memory = new Memory(config.stateDir, systemClock, false);
   memory.noticeClockStep();
   const inventory = new Inventory(config, roots.layouts, systemClock, memory, true);
-  const isWanted = ({ home }: TrackedTask): boolean => {
-    const { layout } = home;
-    // A reused JVM's attempts are all of one job.
-    const asAttempt = { ...home, name: name?.replace(/\/+$/, '').split('/').at(-1) ?? '' };
-    return layout.parseIndex
-      ? layout.identify(home).job === layout.identify(asAttempt).job
-      : isCalled(home, name ?? '');
-  };
-  await inventory.refresh(new Pace(undefined, onProgress), name === undefined ? undefined : isWanted);
+  await inventory.refresh(new Pace(undefined, onProgress), name === undefined ? undefined : mayBeCalled(name));
   return surveyOf(config, roots, inventory);
+}
+
+/** For a task that has not been measured yet. A reused JVM's attempts are all of one job, and are needed together. */
+export function mayBeCalled(name: string): (task: TrackedTask) => boolean {
+  const last = name.replace(/\/+$/, '').split('/').at(-1) ?? '';
+  return ({ home }) => {
+    const jobOf = (attempt: string): string | undefined =>
+      home.layout.identify({ ...home, parent: '', name: attempt }).job;
+    return home.layout.parseIndex ? jobOf(home.name) === jobOf(last) : isCalled(home, name);
+  };
 }
 
 export function surveyOf(config: Config, roots: Roots, inventory: Inventory): Survey {
