@@ -28,7 +28,7 @@ async function open(box: Sandbox, options = {}) {
     expect(faults).toEqual([]);
   });
   await page.goto(box.cli('ui').stdout.trim());
-  const names = () => page.locator('#tasks tbody td:first-child').allTextContents();
+  const names = () => page.locator('#tasks tbody td:first-child a').allTextContents();
   return { daemon, page, names, log: () => page.locator('#log').textContent() };
 }
 
