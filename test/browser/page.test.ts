@@ -134,9 +134,13 @@ test('a trimmed log of 5 GiB opens at its end, and can be read from its start', 
   await soon(log).toMatch(/tail 19999\n$/);
   await page.getByRole('button', { name: 'Start' }).click();
   await soon(log).toMatch(/^head 0\n/);
-  await soon(async () => (await page.getByRole('button', { name: 'Later' }).click(), log())).toMatch(
-    /5 GiB removed heretail 0\n/,
-  );
+  const position = () => page.locator('#position').textContent();
+  for (let window = 0; window < 4; window++) {
+    const before = await position();
+    await page.getByRole('button', { name: 'Later' }).click();
+    await soon(position).not.toBe(before);
+  }
+  expect((await log()).slice(0, 40)).toMatch(/^5 GiB removed heretail 0\n/);
 });
 
 test('job history is searched, and a job has a summary', async () => {
