@@ -1,4 +1,4 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { CLI, type Sandbox } from './sandbox.js';
@@ -19,7 +19,9 @@ export function cliAs(box: Sandbox, uid: number) {
     );
     fs.mkdirSync(copy);
     execFileSync('cp', ['-r', '--parents', 'dist', 'package.json', ...needed, copy], { cwd: project });
-    fs.copyFileSync(process.execPath, `${copy}/node`);
+    // A Node that is linked to libraries beside it runs only where it is.
+    const canRun = spawnSync(process.execPath, ['--version'], { uid, gid: uid, cwd: '/' }).status === 0;
+    (canRun ? fs.symlinkSync : fs.copyFileSync)(process.execPath, `${copy}/node`);
     execFileSync('chmod', ['-R', 'a+rX', copy]);
   }
   return { uid, gid: uid, node: `${copy}/node`, cli: `${copy}/dist/cli/main.js` };
