@@ -22,6 +22,10 @@ export function print(line = '', colour?: Colour): void {
   process.stdout.write(`${paint(colour, printable(line))}\n`);
 }
 
+export function notice(text: string): void {
+  process.stderr.write(`tasklogs: ${printable(text)}\n`);
+}
+
 /** A limit that is off comes out as null. */
 export function printJson(value: object): void {
   process.stdout.write(`${printableJson(JSON.stringify(value))}\n`);

@@ -16,6 +16,7 @@ import { codeOf } from '../linux/sys.js';
 import { userName } from '../linux/users.js';
 import type { Root } from '../model/config.js';
 import { messageOf, printable } from '../policy/wording.js';
+import { notice } from './output.js';
 
 interface Options {
   config?: string;
@@ -44,7 +45,7 @@ export async function run([program = '', ...args]: string[], options: Options): 
   const write = (name: string, text: string): void => fs.writeFileSync(`${directory}/${name}`, text, { flag: 'wx' });
   write(TASK_FILE, `${JSON.stringify({ job: options.job, runsOnce: true, fileLimit, retainSize })}\n`);
   const logs = ['stdout', 'stderr'].map((name) => fs.openSync(`${directory}/${name}`, 'ax'));
-  say(`task ${task} logs to ${directory}`);
+  notice(`task ${task} logs to ${directory}`);
   const child = spawn(program, args, { detached: true, stdio: ['inherit', ...logs] });
   // While we held the logs, the task could not be found finished.
   for (const fd of logs) fs.closeSync(fd);
@@ -61,7 +62,7 @@ export async function run([program = '', ...args]: string[], options: Options): 
       await sleep(10);
     await cancellation.ending?.();
   } catch (error) {
-    say(`cannot run ${program}: ${codeOf(error) === 'ENOENT' ? 'it was not found' : messageOf(error)}`);
+    notice(`cannot run ${program}: ${codeOf(error) === 'ENOENT' ? 'it was not found' : messageOf(error)}`);
     process.exitCode = codeOf(error) === 'ENOENT' ? 127 : 126;
   } finally {
     clearInterval(timer);
@@ -91,7 +92,7 @@ function createTask(root: Root, task: string, job: string | undefined): string {
   const layout = plainLayout(root);
   const isGuarded = lockHolder(openRoot(layout)) !== undefined;
   closeRoot(layout);
-  if (!isGuarded) say(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
+  if (!isGuarded) notice(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
   try {
     // In a root that is open to all, so is a job's directory: its tasks may have different users.
     const { mode } = fs.statSync(root.path);
@@ -141,10 +142,6 @@ class Notices {
     });
     return this.shown;
   }
-}
-
-function say(text: string): void {
-  process.stderr.write(`tasklogs: ${printable(text)}\n`);
 }
 
 /** For what the task can do without. */

@@ -1,12 +1,11 @@
 import { loadConfig } from '../config/load.js';
 import { stamp } from '../events/stamp.js';
-
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
-import { count, printable } from '../policy/wording.js';
-import { type CommonOptions, Progress, printJson } from './output.js';
+import { count } from '../policy/wording.js';
+import { type CommonOptions, notice, Progress, printJson } from './output.js';
 import { printForPeople, printForPrograms, Tally } from './sweep-report.js';
 
 const SHOWN = 50;
@@ -25,7 +24,7 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
   const outlets = options.dryRun
     ? undefined
     : new (await import('../events/outlets.js')).Outlets(config, ({ hook, reason }) =>
-        process.stderr.write(`tasklogs: hooks[${hook}]: ${printable(reason)}\n`),
+        notice(`hooks[${hook}]: ${reason}`),
       );
   function onEvent(event: AgentEvent): void {
     outlets?.send(event);
@@ -40,11 +39,8 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
     const failingRoots = [...pass.around.roots.problems.values()];
     (options.json ? printForPrograms : printForPeople)(pass, tally, history);
     // These may have been reported by an earlier sweep, and so not be among this one's events.
-    for (const { message } of failingRoots) process.stderr.write(`tasklogs: ${printable(message)}\n`);
-    if (pass.failures > 0)
-      process.stderr.write(
-        `tasklogs: ${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"\n`,
-      );
+    for (const { message } of failingRoots) notice(message);
+    if (pass.failures > 0) notice(`${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"`);
     if (pass.failures + failingRoots.length > 0 || tally.historyFailed) process.exitCode = 1;
   } finally {
     await outlets?.close(DELIVER_WITHIN_MS);

@@ -10,6 +10,7 @@ import {
   parseLimit,
   parsePercent,
   parseSize,
+  parseSpace,
   type Typed,
 } from './units.js';
 
@@ -100,11 +101,11 @@ const node = z.strictObject({
   guaranteeFor: typed('How long they are safe from eviction, such as "10m".', orOff(parseDuration, 0)).prefault('10m'),
   evict: z.enum(['oldest', 'largest', 'fair']).describe('Whose logs go first.').default('oldest'),
   cumulativeLimit: typed('The most that all logs may take: a size, a share of the log disks, or "off".', (value) =>
-    parseAmount(value, parseLimit),
+    parseAmount(value, parseSpace),
   ).prefault('25%'),
   minFreeSpace: typed(
     'Space to keep free on each disk: "5%" by default, "12%" with YARN.',
-    floor(parseLimit),
+    floor(parseSpace),
   ).optional(),
   minFreeInodes: typed('Inodes to keep free on each disk: a count, a share, or "off".', floor(parseCount)).prefault(
     '2%',

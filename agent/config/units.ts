@@ -57,13 +57,17 @@ export function parsePercent(value: Typed): number {
 
 /** A percentage, or whatever `absolute` reads. */
 export function parseAmount(value: Typed, absolute: (value: Typed) => number): Amount {
-  // Read as bytes, a forgotten % would evict every log on the node.
-  if (absolute === parseLimit && /^([2-9]|[1-9]\d)$/.test(String(value).trim())) {
+  return String(value).includes('%') ? { share: parsePercent(value) } : absolute(value);
+}
+
+/** A limit in bytes, where a share could stand instead. Read as bytes, a forgotten % would evict every log on the node. */
+export function parseSpace(value: Typed): number {
+  if (/^([2-9]|[1-9]\d)$/.test(String(value).trim())) {
     throw new Error(
       `${value} could be a share or bytes; write "${value}%", or a size with its unit such as "${value}GiB"`,
     );
   }
-  return String(value).includes('%') ? { share: parsePercent(value) } : absolute(value);
+  return parseLimit(value);
 }
 
 export function parseCount(value: Typed): number {

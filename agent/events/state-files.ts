@@ -18,8 +18,8 @@ export function parseState(text: string): unknown {
   }
 }
 
-/** Readable by all: any user may run the reports. */
-export function writeState(stateDir: string, name: string, text: string): void {
+/** By default readable by all: any user may run the reports. */
+export function writeState(stateDir: string, name: string, text: string, mode = 0o644): void {
   fs.mkdirSync(stateDir, { recursive: true, mode: 0o755 });
-  writeFileAtomic.sync(`${stateDir}/${name}`, text, { mode: 0o644, fsync: false });
+  writeFileAtomic.sync(`${stateDir}/${name}`, text, { mode, fsync: false });
 }

@@ -18,10 +18,10 @@ export function indexesOf(measured: Measurement): LogIndex[] {
   );
 }
 
-export function readIndex(place: Place, name: string): LogIndex[] {
+function readIndex(place: Place, name: string): LogIndex[] {
   try {
     const file = using(enterTask(place), (dir) => dir.readFile(name, MAX_INDEX_BYTES));
-    const parsed = file && place.layout.parseIndex?.(place, name, file.bytes);
+    const parsed = file && place.layout.parseIndex?.(place, file.bytes);
     return file && parsed ? [{ ...parsed, place, name, stat: file.stat }] : [];
   } catch (error) {
     throw new Error(`${name} of ${place.name} cannot be used: ${messageOf(error)}`, { cause: error });

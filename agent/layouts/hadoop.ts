@@ -85,7 +85,7 @@ export function hadoopLayout(root: Root): Layout {
         root.localDirs.find((dir) => realPath(absolute) === `${realPath(dir)}/${under}`);
       return local === undefined ? undefined : { base: local, path: under };
     },
-    parseIndex(place, _name, bytes) {
+    parseIndex(place, bytes) {
       const index = parseLogIndex(bytes);
       if (jobOf(index.home) !== jobOf(place.name)) throw new Error('LOG_DIR does not name an attempt of the same job');
       return index;

@@ -15,3 +15,8 @@ export function identityOf(place: Place, home: FileStat | undefined, facts: JobF
   // Most tasks have none of these, and 100,000 of them are smaller without the keys.
   return (jobName ?? runsOnce ?? requests ?? unreadable) ? { ...who, jobName, runsOnce, requests, unreadable } : who;
 }
+
+/** A process knows best. Without one, what was learned earlier beats what the job's remaining files say. */
+export function mergeFacts(known: JobFacts | undefined, learned: JobFacts | undefined, fromProcess: boolean): JobFacts {
+  return fromProcess ? { ...known, ...learned } : { ...learned, ...known };
+}

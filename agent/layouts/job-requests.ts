@@ -16,10 +16,10 @@ export const MAX_NAME_LENGTH = 256;
 /** `valueOf` looks up the name that `nameOf` gives to each setting. */
 export function requestsFrom(
   nameOf: (setting: JobSetting) => string,
-  valueOf: (name: string) => unknown,
+  valueOf: (name: string, setting: JobSetting) => unknown,
 ): JobRequest[] {
   return SETTINGS.flatMap((setting) => {
-    const value = valueOf(nameOf(setting));
+    const value = valueOf(nameOf(setting), setting);
     return value === undefined || value === '' ? [] : [{ setting, source: nameOf(setting), bytes: bytesOf(value) }];
   });
 }

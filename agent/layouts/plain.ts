@@ -85,7 +85,7 @@ function readTaskJson(measured: Measurement): JobFacts {
       runsOnce: values.runsonce === true || undefined,
       requests: requestsFrom(
         (setting) => `${setting} (${TASK_FILE}, or "tasklogs run")`,
-        (name) => values[name.slice(0, name.indexOf(' ')).toLowerCase()],
+        (_name, setting) => values[setting.toLowerCase()],
       ),
     };
   } catch (error) {

@@ -52,7 +52,7 @@ export interface Layout {
   /** For a task directory that is a link: the trusted directory, and the path under it, that it may be followed to. */
   followLink?(place: Place, target: string): { base: string; path: string } | undefined;
   /** Throws if it makes no sense. */
-  parseIndex?(place: Place, name: string, bytes: Buffer): Pick<LogIndex, 'home' | 'slices' | 'withSlice'>;
+  parseIndex?(place: Place, bytes: Buffer): Pick<LogIndex, 'home' | 'slices' | 'withSlice'>;
   /** Whether the scheduler may still start tasks under this parent. */
   isActive?(parent: string): boolean;
   /** Why the scheduler still needs the logs under this parent whole. */

@@ -1,6 +1,6 @@
 /** Measures one task, and decides whether it is running or when it finished. */
 import { indexesInto, indexesOf, MAX_ATTEMPTS } from '../layouts/attempts.js';
-import { identityOf } from '../layouts/identity.js';
+import { identityOf, mergeFacts } from '../layouts/identity.js';
 import { measure } from '../layouts/measure.js';
 import { addUnseenLogs, hasWriter, isLog } from '../layouts/task-files.js';
 import { ProcessTable } from '../linux/process-table.js';
@@ -62,7 +62,7 @@ export class Observer {
     const nowMs = this.clock.wallMs();
     const isNew = !task.who.id || (home !== undefined && home.birthMs !== task.birthMs);
     if (isNew) task.knowledge = undefined;
-    // Filling in the part that it was listed with saves a new inventory a fifth of its memory.
+    // Filling in the part that it was listed with leaves a new inventory less garbage, and so a lower peak.
     task.parts =
       !task.who.id && measured.parts.length === 1
         ? [Object.assign(task.home, measured.parts[0])]
@@ -126,11 +126,10 @@ export class Observer {
     }
   }
 
-  /** A process knows best. Without one, what was learned earlier beats what the job's remaining files say. */
   private identify(task: TrackedTask, measured: Measurement, claims: Claim[]): void {
     const learned = task.home.layout.learn(measured, claims);
     const known = task.knowledge?.facts;
-    const facts = claims.length > 0 ? { ...known, ...learned } : { ...learned, ...known };
+    const facts = mergeFacts(known, learned, claims.length > 0);
     if (!isSealed(measured.files) && Object.keys(facts).length > Object.keys(known ?? {}).length)
       this.memory.note(task);
     if (known || (!isSealed(measured.files) && Object.keys(facts).length > 0))

@@ -38,12 +38,16 @@ export function isSealed(files: TaskFile[]): boolean {
   return files.some(isSealable) && !files.some((file) => isSealable(file) && isWritable(file));
 }
 
+export function longestCutLogBytes({ settings, attempts }: Task): number {
+  return (settings.retainHead + settings.retainSize + MAX_MARKER_BYTES) * attempts;
+}
+
 /** Whether a log may need cutting, or its indexes correcting. Only a look inside can tell for sure. */
 export function mayNeedCut(task: Task, file: TaskFile, indexed: boolean): boolean {
   if (file.role !== 'log' || file.stat.links !== 1) return false;
   const budgetBytes = task.settings.retainHead + task.settings.retainSize;
   if (isWritable(file)) return indexed || file.stat.lengthBytes > budgetBytes;
-  return file.stat.lengthBytes > (budgetBytes + MAX_MARKER_BYTES) * task.attempts;
+  return file.stat.lengthBytes > longestCutLogBytes(task);
 }
 
 export function isUntidy(task: Task, files: TaskFile[]): boolean {

@@ -2,8 +2,8 @@
 import type { Config } from '../model/config.js';
 import type { Task } from '../model/task.js';
 import type { TrackedTask } from '../monitor/tracked-task.js';
-import { MAX_MARKER_BYTES } from '../policy/kept-ranges.js';
-import { expiresAtMs, guaranteedUntilMs, shouldSeal } from '../policy/lifetime.js';
+
+import { expiresAtMs, guaranteedUntilMs, longestCutLogBytes, shouldSeal } from '../policy/lifetime.js';
 import { weightOf } from '../policy/space.js';
 import { formatBytes, formatDuration, formatShare } from '../policy/wording.js';
 import type { Survey } from './survey.js';
@@ -93,8 +93,7 @@ export function whyLeft(task: Task, { node, timing }: Config, nowMs: number): st
     return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
   if (held) return `it is left whole, because ${held}`;
   if (problem) return `${problem}, so its logs are not cut; ${expiry}`;
-  const budgetBytes = (task.settings.retainHead + task.settings.retainSize + MAX_MARKER_BYTES) * task.attempts;
-  if (task.untidy && (task.largestLogBytes > budgetBytes || (shouldSeal(task) && !task.sealed)))
+  if (task.untidy && (task.largestLogBytes > longestCutLogBytes(task) || (shouldSeal(task) && !task.sealed)))
     return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
   const comesBack = task.canComeBack && !task.sealed && task.parts[0]?.layout.root.seal === 'auto';
   const logs =

@@ -19,6 +19,7 @@ export interface Sources {
   token: Token;
   timeline: Timeline;
   isLive(): boolean;
+  hasPassed(): boolean;
   /** Undefined until the first pass has ended. */
   survey(): (Survey & { passedAtMs: number }) | undefined;
   metrics(): Promise<string>;
@@ -51,7 +52,7 @@ export function createApp(sources: Sources): Hono {
     await next();
   });
   app.get('/livez', (c) => (sources.isLive() ? c.text('ok\n') : c.text('the guard or the passes are stuck\n', 503)));
-  app.get('/readyz', (c) => (sources.isLive() && sources.survey() ? c.text('ok\n') : c.text('not ready\n', 503)));
+  app.get('/readyz', (c) => (sources.isLive() && sources.hasPassed() ? c.text('ok\n') : c.text('not ready\n', 503)));
   app.get('/metrics', async (c) =>
     c.body(await sources.metrics(), 200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }),
   );

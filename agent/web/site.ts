@@ -4,8 +4,8 @@ import fs from 'node:fs';
 import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { createAdaptorServer } from '@hono/node-server';
-import writeFileAtomic from 'write-file-atomic';
 import { Metrics } from '../events/metrics.js';
+import { writeState } from '../events/state-files.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
@@ -39,6 +39,7 @@ export class Site {
       token: this.token,
       timeline: this.timeline,
       isLive: () => vitals.isLive(),
+      hasPassed: () => this.pass !== undefined,
       survey: () => {
         const { around, nowMs = 0 } = this.pass ?? {};
         return around && { ...surveyOf(around.config, around.roots, around.inventory), passedAtMs: nowMs };
@@ -66,11 +67,7 @@ export class Site {
     const bound = this.server.address() as AddressInfo;
     const local = { '0.0.0.0': '127.0.0.1', '::': '::1' }[bound.address] ?? bound.address;
     this.address = `http://${local.includes(':') ? `[${local}]` : local}:${bound.port}`;
-    fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
-    writeFileAtomic.sync(`${this.stateDir}/${ADDRESS_FILE}`, `${this.address}/?token=${this.token.text}\n`, {
-      mode: 0o600,
-      fsync: false,
-    });
+    writeState(this.stateDir, ADDRESS_FILE, `${this.address}/?token=${this.token.text}\n`, 0o600);
   }
 
   onEvent(event: AgentEvent): void {

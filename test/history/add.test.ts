@@ -5,7 +5,8 @@ import { expect, onTestFinished, test } from 'vitest';
 import { UsageError } from '../../agent/config/usage-error.js';
 import { Dir } from '../../agent/linux/dir.js';
 import { tryLock } from '../../agent/linux/lock.js';
-import { acrossFilesystems, intercepting } from './faults.js';
+import { interposing } from '../support/seam.js';
+import { acrossFilesystems } from './faults.js';
 import { DAY_MS, makeJob, NOW_MS, readTree, Site, temporaryDirectory, writeFiles } from './fixtures.js';
 
 const hasOtherFilesystem = fs.existsSync('/dev/shm') && fs.statSync('/dev/shm').dev !== fs.statSync(os.tmpdir()).dev;
@@ -107,7 +108,7 @@ test('across filesystems, a file with a writer stays, and sources go only once t
   expect(await add()).toMatchObject({ added: 0, left: [{ kind: 'running' }] });
   site.put(quiet);
   const calls: string[] = [];
-  await intercepting(
+  await interposing(
     (call, [, name], proceed) => (calls.push(call === 'unlink' ? `unlink ${name}` : call), proceed()),
     add,
   );

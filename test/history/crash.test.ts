@@ -1,7 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { expect, test } from 'vitest';
-import { acrossFilesystems, crashAfter, intercepting } from './faults.js';
+import { interposing } from '../support/seam.js';
+import { acrossFilesystems, crashAfter } from './faults.js';
 import { DAY_MS, makeJob, NOW_MS, readTree, Site, writeFiles } from './fixtures.js';
 
 const EXPIRING = makeJob(90, { finishMs: NOW_MS - 30 * DAY_MS });
@@ -27,7 +28,7 @@ const WAYS: Record<string, (site: Site) => Promise<unknown>> = {
 
 /** A killed process loses nothing that it has not synced, so these runs need not wait for the disk. */
 const unsynced = <Result>(work: () => Promise<Result>) =>
-  intercepting((call, _, proceed) => (call === 'sync' ? undefined : proceed()), work);
+  interposing((call, _, proceed) => (call === 'sync' ? undefined : proceed()), work);
 
 async function prepare(): Promise<Site> {
   const site = new Site({ maxFilesPerDirectory: 4, shortNames: true });

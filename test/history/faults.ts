@@ -1,23 +1,7 @@
 /** Stands between the archive and the kernel. */
 import fs from 'node:fs';
 import { constants } from 'node:os';
-import { sys } from '../../agent/linux/sys.js';
-
-type Call = (...args: unknown[]) => unknown;
-type Interceptor = (call: string, args: unknown[], proceed: () => unknown) => unknown;
-
-export async function intercepting<Result>(interceptor: Interceptor, work: () => Promise<Result>): Promise<Result> {
-  const calls = sys as unknown as Record<string, Call>;
-  const originals = { ...calls };
-  for (const [name, call] of Object.entries(originals)) {
-    calls[name] = (...args) => interceptor(name, args, () => call(...args));
-  }
-  try {
-    return await work();
-  } finally {
-    Object.assign(calls, originals);
-  }
-}
+import { type Interceptor, interposing } from '../support/seam.js';
 
 /** Lets `allowed` changes through and none after, as if the process had died. Returns the first that it stopped. */
 export async function crashAfter(allowed: number, work: () => Promise<unknown>): Promise<string | undefined> {
@@ -28,7 +12,7 @@ export async function crashAfter(allowed: number, work: () => Promise<unknown>):
     stopped ??= call;
     throw new Error('crashed');
   };
-  await intercepting(interceptor, work).catch((error: unknown) => {
+  await interposing(interceptor, work).catch((error: unknown) => {
     if (!stopped) throw error;
   });
   return stopped;
@@ -37,7 +21,7 @@ export async function crashAfter(allowed: number, work: () => Promise<unknown>):
 /** Makes `done` behave as another filesystem. */
 export function acrossFilesystems<Result>(done: string, work: () => Promise<Result>): Promise<Result> {
   const isInside = (fd: unknown): boolean => fs.readlinkSync(`/proc/self/fd/${fd}`).startsWith(done);
-  return intercepting(
+  return interposing(
     (call, [from, , to], proceed) =>
       call === 'rename' && isInside(from) !== isInside(to) ? -constants.errno.EXDEV : proceed(),
     work,

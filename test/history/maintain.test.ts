@@ -5,7 +5,8 @@ import path from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { Dir } from '../../agent/linux/dir.js';
 import { tryLock } from '../../agent/linux/lock.js';
-import { acrossFilesystems, intercepting } from './faults.js';
+import { interposing } from '../support/seam.js';
+import { acrossFilesystems } from './faults.js';
 import { DAY_MS, makeJob, readTree, Site, writeFiles } from './fixtures.js';
 
 const NOTHING = { added: 0, closed: 0, retired: 0, skipped: 0 };
@@ -140,7 +141,7 @@ test('an idle turn and a dry run change nothing', async () => {
   site.put(makeJob(1));
   await site.maintain();
   const changes: string[] = [];
-  const watch = <Result>(work: () => Promise<Result>) => intercepting((call) => changes.push(call), work);
+  const watch = <Result>(work: () => Promise<Result>) => interposing((call) => changes.push(call), work);
   expect(await watch(() => site.maintain())).toEqual(NOTHING);
   site.put(makeJob(2));
   site.nowMs += DAY_MS;
@@ -170,7 +171,7 @@ test('stops between jobs when aborted', async () => {
   const abortAtRename = (call: string, _: unknown, proceed: () => unknown) => (
     call === 'rename' && abort.abort(), proceed()
   );
-  expect(await intercepting(abortAtRename, () => site.maintain({ signal: abort.signal }))).toMatchObject({ added: 1 });
+  expect(await interposing(abortAtRename, () => site.maintain({ signal: abort.signal }))).toMatchObject({ added: 1 });
   expect(fs.readdirSync(site.incoming)).toHaveLength(8);
   expect(site.reports).toEqual([]);
 });
@@ -179,7 +180,7 @@ test('a job that cannot be moved is put back whole, and the others go on', async
   const site = new Site();
   const [stuck, free] = jobs(2);
   site.put(stuck, free);
-  await intercepting(
+  await interposing(
     (call, [, name], proceed) => (call === 'rename' && name === stuck.history ? -constants.errno.EPERM : proceed()),
     () => site.maintain(),
   );
@@ -197,7 +198,7 @@ test('a full disk loses nothing', async () => {
     if (call === 'write') throw Object.assign(new Error('no space left'), { code: 'ENOSPC' });
     return proceed();
   };
-  await intercepting(full, () => acrossFilesystems(site.done, () => site.maintain()));
+  await interposing(full, () => acrossFilesystems(site.done, () => site.maintain()));
   expect(readTree(site.incoming)).toEqual(before);
   expect(site.reports).toMatchObject([{ reason: expect.stringContaining('no space left') }]);
   expect(await site.maintain()).toMatchObject({ added: 3 });

@@ -4,7 +4,8 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { retireHistory } from '../../agent/history/retire.js';
 import type { HistoryQuery } from '../../agent/history/search.js';
-import { acrossFilesystems, crashAfter, intercepting } from './faults.js';
+import { interposing } from '../support/seam.js';
+import { acrossFilesystems, crashAfter } from './faults.js';
 import { DAY_MS, DIALECTS, type Job, makeJob, NOW_MS, readTree, Site } from './fixtures.js';
 
 const RETAIN_MS = 4 * DAY_MS;
@@ -119,7 +120,7 @@ test('search agrees with a plain scan after any adds, date changes, crashes and 
     },
   );
   // A killed process loses nothing that it has not synced, so these runs need not wait for the disk.
-  await intercepting(
+  await interposing(
     (call, _, proceed) => (call === 'sync' ? undefined : proceed()),
     () => fc.assert(property, { numRuns: 150 }),
   );

@@ -1,17 +1,26 @@
 import { sys } from '../../agent/linux/sys.js';
 
-/** Calls `before` ahead of every system call that changes something, for as long as `work` runs. */
-export async function intercepting<T>(
-  before: (call: string, args: unknown[]) => unknown,
-  work: () => Promise<T>,
-): Promise<T> {
-  const real = { ...sys };
-  for (const [call, original] of Object.entries(real)) {
-    sys[call] = (...args: unknown[]) => before(call, args) ?? (original as (...args: unknown[]) => unknown)(...args);
+type Call = (...args: unknown[]) => unknown;
+export type Interceptor = (call: string, args: unknown[], proceed: () => unknown) => unknown;
+
+/** Puts `interceptor` in place of every system call that changes something, for as long as `work` runs. */
+export async function interposing<Result>(interceptor: Interceptor, work: () => Promise<Result>): Promise<Result> {
+  const calls = sys as unknown as Record<string, Call>;
+  const originals = { ...calls };
+  for (const [name, call] of Object.entries(originals)) {
+    calls[name] = (...args) => interceptor(name, args, () => call(...args));
   }
   try {
     return await work();
   } finally {
-    Object.assign(sys, real);
+    Object.assign(calls, originals);
   }
+}
+
+/** Calls `before` ahead of each. A result from it stands in for the call's own. */
+export function intercepting<T>(
+  before: (call: string, args: unknown[]) => unknown,
+  work: () => Promise<T>,
+): Promise<T> {
+  return interposing((call, args, proceed) => before(call, args) ?? proceed(), work);
 }

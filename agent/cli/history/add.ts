@@ -2,9 +2,9 @@ import { addHistory } from '../../history/add.js';
 import { hasExpired } from '../../history/retire.js';
 import type { Left } from '../../history/sources.js';
 import { count, formatDuration } from '../../policy/wording.js';
-import { type CommonOptions, Progress, print, printJson } from '../output.js';
+import { type CommonOptions, notice, Progress, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
-import { notice, onWait } from './streams.js';
+import { onWait } from './streams.js';
 
 interface Options extends CommonOptions {
   dryRun?: boolean;

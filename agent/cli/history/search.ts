@@ -2,9 +2,9 @@ import { type ArchivedJob, searchHistory } from '../../history/search.js';
 import { nameBytes } from '../../linux/names.js';
 import { formatTime, printable } from '../../policy/wording.js';
 import { type Filters, historyQueryOf } from '../../reports/history.js';
-import { type Cell, type CommonOptions, print, printJson, printTable } from '../output.js';
+import { type Cell, type CommonOptions, notice, print, printJson, printTable } from '../output.js';
 import { loadSettings } from './settings.js';
-import { drained, notice } from './streams.js';
+import { drained } from './streams.js';
 
 interface Options extends CommonOptions, Filters {
   paths?: boolean;

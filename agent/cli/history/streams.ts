@@ -1,10 +1,6 @@
-/** Notices on stderr, and keeping pace with whoever reads stdout. */
+/** Saying why it waits, and keeping pace with whoever reads stdout. */
 import { once } from 'node:events';
-import { printable } from '../../policy/wording.js';
-
-export function notice(text: string): void {
-  process.stderr.write(`tasklogs: ${printable(text)}\n`);
-}
+import { notice } from '../output.js';
 
 export function onWait(holder: number | undefined): void {
   notice(`waiting for ${holder ? `process ${holder}` : 'another process'} to finish with the archive`);

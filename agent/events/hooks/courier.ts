@@ -2,11 +2,11 @@
 import { createHash, randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import writeFileAtomic from 'write-file-atomic';
+
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
 import { count } from '../../policy/wording.js';
-import { parseState, readState } from '../state-files.js';
+import { parseState, readState, writeState } from '../state-files.js';
 import { type Attempt, deliver } from './deliver.js';
 
 const MAX_QUEUED = 1000;
@@ -151,11 +151,9 @@ export class Courier {
   private save(): void {
     clearImmediate(this.saving);
     this.saving = undefined;
-    const path = `${this.stateDir}/${this.spool}`;
     try {
-      if (this.queue.length === 0) return fs.rmSync(path, { force: true });
-      fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
-      writeFileAtomic.sync(path, JSON.stringify(this.queue.map(({ event }) => event)), { mode: 0o600, fsync: false });
+      if (this.queue.length === 0) fs.rmSync(`${this.stateDir}/${this.spool}`, { force: true });
+      else writeState(this.stateDir, this.spool, JSON.stringify(this.queue.map(({ event }) => event)), 0o600);
     } catch {
       // They are still in memory, and will be delivered unless the agent stops first.
     }

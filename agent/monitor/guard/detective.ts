@@ -1,6 +1,6 @@
 /** Finds out who is behind a watched task: its processes, its job's settings, its fellow attempts, its unlinked logs. */
 import { homesOf, ownerOf } from '../../layouts/attempts.js';
-import { identityOf } from '../../layouts/identity.js';
+import { identityOf, mergeFacts } from '../../layouts/identity.js';
 import { enterParent, isSamePlace, locate } from '../../layouts/places.js';
 import { addUnseenLogs, isLog } from '../../layouts/task-files.js';
 import { using } from '../../linux/file.js';
@@ -68,7 +68,7 @@ export class Detective {
   /** Without `claims` it goes by what is known already. */
   identify(watch: Watch, measured: Measurement, claims?: Claim[]): void {
     const learned = claims && watch.home.layout.learn(measured, claims);
-    const facts = claims?.length ? { ...watch.facts, ...learned } : { ...learned, ...watch.facts };
+    const facts = mergeFacts(watch.facts, learned, Boolean(claims?.length));
     if (claims?.length && measured.home && JSON.stringify(facts) !== JSON.stringify(watch.facts ?? {})) {
       this.host.learned({ path: watch.path, birthMs: measured.home.birthMs, facts });
     }

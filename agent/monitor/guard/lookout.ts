@@ -35,8 +35,8 @@ export class Lookout {
     for (const layout of this.layouts) this.watchParent(layout, '', false);
   }
 
-  /** False if the task has to stay on the timer. */
-  arm(watch: Watch, { folders, excess }: Measurement): boolean {
+  /** Watches all of a task's directories or none. With none, it stays on the timer. */
+  arm(watch: Watch, { folders, excess }: Measurement): void {
     const wake = (name: string | undefined): void => {
       watch.disarm();
       watch.wokenBy = name;
@@ -45,13 +45,11 @@ export class Lookout {
     const watchFolder = ({ place, folder }: Measurement['folders'][number]): boolean | undefined =>
       using(enterTask(place, folder), (dir) => watch.cancels.push(this.inotify.watch(dir, 'firstWrite', wake)) > 0);
     try {
-      if (!excess && folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder))
-        return true;
+      if (!excess && folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder)) return;
     } catch (error) {
       this.complain(error);
     }
     watch.disarm();
-    return false;
   }
 
   close(): void {
