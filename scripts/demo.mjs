@@ -59,7 +59,9 @@ tasklogs('logs', attempts[2], 'syslog');
 heading('The daemon kills a flood at 64 MiB (3), and its neighbour lives');
 const events = [];
 const daemon = await startDaemon(config, (line) => events.push(line));
-for (const task of ['neighbour', 'flood']) fs.mkdirSync(`${directory}/tasks/${task}`);
+for (const task of ['neighbour', 'flood']) {
+  fs.mkdirSync(`${directory}/tasks/${task}`);
+}
 const neighbour = shell(
   'exec >stdout; for i in $(seq 300); do echo working; sleep 0.1; done',
   `${directory}/tasks/neighbour`,
@@ -78,4 +80,6 @@ tasklogs('status');
 const wentWell =
   neighbour.exitCode === null && neighbour.signalCode === null && events.some(({ type }) => type === 'task.killed');
 await Promise.all([end(neighbour), daemon.stop()]);
-if (!wentWell) throw new Error('the flood was not killed, or its neighbour was');
+if (!wentWell) {
+  throw new Error('the flood was not killed, or its neighbour was');
+}

@@ -14,10 +14,16 @@ export const [KiB, MiB, HOUR] = [1024, 2 ** 20, 3_600_000];
 const children = new Set();
 const cleanups = [];
 process.on('exit', () => {
-  for (const child of children) end(child);
-  for (const cleanup of cleanups.reverse()) cleanup();
+  for (const child of children) {
+    end(child);
+  }
+  for (const cleanup of cleanups.reverse()) {
+    cleanup();
+  }
 });
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
+for (const signal of ['SIGINT', 'SIGTERM']) {
+  process.on(signal, () => process.exit(130));
+}
 
 export function atExit(cleanup) {
   cleanups.push(cleanup);
@@ -44,14 +50,18 @@ export function shell(script, cwd, { mostBytes = 256 * MiB, ...options } = {}) {
 }
 
 export function end(child) {
-  if (children.has(child) && child.pid > 1) process.kill(-child.pid, 'SIGKILL');
+  if (children.has(child) && child.pid > 1) {
+    process.kill(-child.pid, 'SIGKILL');
+  }
   return child.exited;
 }
 
 export async function until(what, condition, withinMs = 60_000) {
   for (const deadlineMs = Date.now() + withinMs; Date.now() < deadlineMs; await sleep(5)) {
     const result = await condition();
-    if (result) return result;
+    if (result) {
+      return result;
+    }
   }
   throw new Error(`timed out waiting for ${what}`);
 }
@@ -60,8 +70,9 @@ export function writeConfig(directory, config) {
   const file = path.join(directory, 'agent.config.json');
   for (const root of config.roots) {
     fs.mkdirSync(path.resolve(directory, root.path), { recursive: true });
-    if ((root.layout ?? 'plain') === 'plain')
+    if ((root.layout ?? 'plain') === 'plain') {
       fs.writeFileSync(path.resolve(directory, root.path, '.tasklogs-root'), '');
+    }
   }
   fs.writeFileSync(file, JSON.stringify(config));
   return file;
@@ -75,11 +86,15 @@ export async function startDaemon(configFile, onLine = () => undefined) {
   const ready = new Promise((resolve) => {
     createInterface(child.stdout).on('line', (text) => {
       const line = text.endsWith('}') ? JSON.parse(text) : {};
-      if (line.msg === 'ready') resolve(line);
+      if (line.msg === 'ready') {
+        resolve(line);
+      }
       onLine(line);
     });
   });
-  if (!(await Promise.race([ready, child.exited])).msg) throw new Error('the daemon did not start');
+  if (!(await Promise.race([ready, child.exited])).msg) {
+    throw new Error('the daemon did not start');
+  }
   return Object.assign(child, { stop: () => (child.kill('SIGTERM'), child.exited) });
 }
 

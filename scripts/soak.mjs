@@ -51,8 +51,12 @@ function createNode(name) {
     timing: { interval: '500ms', finishedAfter: '1s', killGrace: '1s' },
   });
   const onLine = ({ type, reason }) => {
-    if (type) totals[type] = (totals[type] ?? 0) + 1;
-    if (type === 'agent.error') problems.push(`agent.error: ${reason}`);
+    if (type) {
+      totals[type] = (totals[type] ?? 0) + 1;
+    }
+    if (type === 'agent.error') {
+      problems.push(`agent.error: ${reason}`);
+    }
   };
   return { disk, start: () => startDaemon(config, onLine) };
 }
@@ -76,7 +80,9 @@ async function wellBehaved(node) {
   const { task, exited } = startTask(node, `exec 2>stderr; ${parts.map(write).join('; ')}`);
   const status = await exited;
   totals.tasks++;
-  if (status !== 0) problems.push(`${task} ended with ${status}`);
+  if (status !== 0) {
+    problems.push(`${task} ended with ${status}`);
+  }
   // Checked late in its guarantee, and without waiting here, so that tasks keep coming.
   return { checked: sleep(GUARANTEE_MS - 5000).then(() => parts.forEach((part) => check(task, ...part))) };
 }
@@ -86,7 +92,9 @@ function check(task, name, from, to) {
   const text = fs.existsSync(`${task}/${name}`) ? fs.readFileSync(`${task}/${name}`, 'latin1') : '';
   const [, removed = 0, kept] = /^(?:\[tasklogs: (\d+) bytes removed\]\n)?(.*)$/s.exec(text);
   const isRight = whole.slice(Number(removed)) === kept && kept.length >= Math.min(whole.length, RETAIN_BYTES - 8);
-  if (!isRight) problems.push(`${task}/${name} lost bytes that it should have kept`);
+  if (!isRight) {
+    problems.push(`${task}/${name} lost bytes that it should have kept`);
+  }
   totals.checked++;
 }
 
@@ -100,14 +108,18 @@ async function flood(node) {
   const child = startTask(node, `${scripts[between(0, scripts.length - 1)]}; sleep 30`);
   const status = await child.exited;
   totals.floods++;
-  if (status !== 'SIGTERM' && status !== 'SIGKILL') problems.push(`the flood ${child.task} ended with ${status}`);
+  if (status !== 'SIGTERM' && status !== 'SIGKILL') {
+    problems.push(`the flood ${child.task} ended with ${status}`);
+  }
   await until('space to come back', () => fs.statfsSync(node.disk).bavail * 4096 > FLOOD_BYTES + 128 * MiB);
   await sleep(between(200, 2000));
 }
 
 async function repeat(work) {
   const results = [];
-  while (Date.now() < endMs) results.push(await work());
+  while (Date.now() < endMs) {
+    results.push(await work());
+  }
   await Promise.all(results.map((result) => result?.checked));
 }
 
@@ -121,7 +133,9 @@ await Promise.all([
   ]),
   repeat(async () => {
     await sleep(between(100, 8000));
-    if ((await end(shakenAgent)) !== 'SIGKILL') problems.push('the agent ended by itself');
+    if ((await end(shakenAgent)) !== 'SIGKILL') {
+      problems.push('the agent ended by itself');
+    }
     totals.agentKills++;
     shakenAgent = await shaken.start();
   }),
@@ -146,8 +160,12 @@ const [descriptors, mib] = [
   [1, 3].map((n) => quarter(n, 'descriptors')),
   [1, 3].map((n) => Math.round(quarter(n, 'bytes') / MiB)),
 ];
-if (descriptors[1] > descriptors[0] + 2) problems.push('descriptors grew');
-if (mib[1] > mib[0] * 1.1) problems.push('memory grew');
+if (descriptors[1] > descriptors[0] + 2) {
+  problems.push('descriptors grew');
+}
+if (mib[1] > mib[0] * 1.1) {
+  problems.push('memory grew');
+}
 console.log({ minutes, ...totals, descriptors: descriptors.join(' to '), residentMiB: mib.join(' to ') });
 console.log(problems.length === 0 ? 'Clean.' : problems.slice(0, 50).join('\n'));
 process.exitCode = problems.length === 0 ? 0 : 1;

@@ -39,9 +39,13 @@ export function writeCommit(dir: Dir, commit: Commit): void {
 export function recover(files: TaskFile[], places: Place[]): void {
   const staged = files.filter((file) => file.role === 'staged');
   for (const file of staged) {
-    if (file.name === STAGED.commit) using(enterTask(file.place, file.folder), (dir) => settle(dir, places));
+    if (file.name === STAGED.commit) {
+      using(enterTask(file.place, file.folder), (dir) => settle(dir, places));
+    }
   }
-  for (const file of staged) using(enterTask(file.place, file.folder), (dir) => dir.unlink(file.name));
+  for (const file of staged) {
+    using(enterTask(file.place, file.folder), (dir) => dir.unlink(file.name));
+  }
 }
 
 /** True if the new log is the one that stays. A crash at any line here is mended by running it again. */
@@ -49,11 +53,15 @@ export function settle(dir: Dir, places: Place[]): boolean {
   const commit = readCommit(dir);
   const stays = commit !== undefined && keepNewLog(dir, commit, places);
   // An index may be on another disk. The old log must not come back after a power cut that its new offsets survive.
-  if (stays && commit.indexes.length > 0) dir.sync();
+  if (stays && commit.indexes.length > 0) {
+    dir.sync();
+  }
   for (const { attempt, name, original } of commit?.indexes ?? []) {
     inAttempt(places, attempt, (home) => {
       const staged = STAGED.indexPrefix + name;
-      if (!stays || stampOf(home.stat(name)) !== original || !home.stat(staged)) return home.unlink(staged);
+      if (!stays || stampOf(home.stat(name)) !== original || !home.stat(staged)) {
+        return home.unlink(staged);
+      }
       home.rename(staged, name, 'replace');
       home.sync();
     });
@@ -67,7 +75,9 @@ function keepNewLog(dir: Dir, commit: Commit, places: Place[]): boolean {
   const isFile = (stamp: Stamp, stat: FileStat | undefined): boolean => stamp.startsWith(`${stat?.inode ?? ''} `);
   const displaced = dir.stat(STAGED.log);
   // Either the exchange never happened, or the old log has been dealt with already.
-  if (!isFile(commit.original, displaced)) return isFile(commit.staged, dir.stat(commit.log));
+  if (!isFile(commit.original, displaced)) {
+    return isFile(commit.staged, dir.stat(commit.log));
+  }
 
   return closing((closer) => {
     const isStill = (name: string, stamp: Stamp): boolean =>
@@ -80,13 +90,19 @@ function keepNewLog(dir: Dir, commit: Commit, places: Place[]): boolean {
       // The task came back and found the old file. Give it its name again.
       dir.rename(STAGED.log, commit.log, 'exchange');
       dir.sync();
-      if (isStill(STAGED.log, commit.staged)) return false;
+      if (isStill(STAGED.log, commit.staged)) {
+        return false;
+      }
       dir.rename(STAGED.log, `${commit.log}.recovered-${dir.stat(STAGED.log)?.inode ?? 0}`, 'keep');
       return false;
     }
-    if (oldIsStill) dir.unlink(STAGED.log);
+    if (oldIsStill) {
+      dir.unlink(STAGED.log);
+    }
     // Both files have been written to since. Neither may go.
-    else dir.rename(STAGED.log, `${commit.log}.recovered-${displaced?.inode ?? 0}`, 'keep');
+    else {
+      dir.rename(STAGED.log, `${commit.log}.recovered-${displaced?.inode ?? 0}`, 'keep');
+    }
     return isFile(commit.staged, dir.stat(commit.log));
   });
 }
@@ -100,7 +116,9 @@ function inAttempt<Result>(places: Place[], attempt: string, use: (dir: Dir) => 
 function readCommit(dir: Dir): Commit | undefined {
   try {
     const file = dir.readFile(STAGED.commit, MAX_COMMIT_BYTES);
-    if (!file || file.stat.uid !== process.geteuid?.() || file.stat.links !== 1) return undefined;
+    if (!file || file.stat.uid !== process.geteuid?.() || file.stat.links !== 1) {
+      return undefined;
+    }
     const commit = JSON.parse(file.bytes.toString()) as Commit;
     const isSound =
       /^[^/]+$/.test(commit.log) &&
@@ -109,7 +127,9 @@ function readCommit(dir: Dir): Commit | undefined {
     return isSound ? commit : undefined;
   } catch (error) {
     // A record that exists but cannot be read now may be readable later.
-    if (codeOf(error)) throw error;
+    if (codeOf(error)) {
+      throw error;
+    }
     return undefined;
   }
 }

@@ -1,7 +1,8 @@
 /** Ends a task's process tree. The only place that signals a task. */
 import { signalProcess } from '../linux/signal.js';
 import type { Process } from '../model/process.js';
-import { formatDuration, messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
+import { formatDuration } from '../text/format.js';
 
 /** A task that writes this much more after SIGTERM is not shutting down. */
 const GRACE_BYTES = 2 ** 20;
@@ -36,14 +37,17 @@ export class Kill {
 
   /** `tree` is what is left of it now. */
   advance(tree: Process[], nowMs: number, sizeBytes: number): void {
-    if (nowMs - this.startMs >= this.graceMs || sizeBytes - this.startBytes >= GRACE_BYTES) this.forcedAtMs ??= nowMs;
+    if (nowMs - this.startMs >= this.graceMs || sizeBytes - this.startBytes >= GRACE_BYTES) {
+      this.forcedAtMs ??= nowMs;
+    }
     // One forked just before its parent died has had no SIGTERM. A living parent's new child may be its clean-up.
     const pids = new Set(tree.map(({ pid }) => pid));
-    if (this.forcedAtMs === undefined)
+    if (this.forcedAtMs === undefined) {
       this.signal(
         tree.filter(({ pid, parent }) => !this.seen.has(pid) && !pids.has(parent)),
         'SIGTERM',
       );
+    }
     this.signal(tree, this.forcedAtMs === undefined ? undefined : 'SIGKILL');
     if (this.forcedAtMs !== undefined && nowMs - this.forcedAtMs > GIVE_UP_MS) {
       this.failure ??= `its processes are still there ${formatDuration(GIVE_UP_MS)} after SIGKILL`;
@@ -52,9 +56,13 @@ export class Kill {
 
   private signal(tree: Process[], signal: 'SIGTERM' | 'SIGKILL' | undefined): void {
     for (const member of tree) {
-      if (this.seen.size < MAX_REMEMBERED) this.seen.set(member.pid, member);
+      if (this.seen.size < MAX_REMEMBERED) {
+        this.seen.set(member.pid, member);
+      }
       try {
-        if (signal) signalProcess(member, signal);
+        if (signal) {
+          signalProcess(member, signal);
+        }
       } catch (error) {
         this.failure ??= messageOf(error);
       }

@@ -6,7 +6,7 @@ import { isLog, openTaskFile, readTaskFile, topFile } from '../layouts/task-file
 import { closing, type File, using } from '../linux/file.js';
 import { sys } from '../linux/sys.js';
 import type { Measurement } from '../model/task.js';
-import { printable } from '../policy/wording.js';
+import { printable } from '../text/printable.js';
 
 const APPEND = fs.constants.O_RDWR | fs.constants.O_APPEND;
 
@@ -20,7 +20,9 @@ export function leaveNotice(measured: Measurement, line: string): void {
   const place = topFile(measured, NOTICE)?.place ?? log?.place ?? measured.parts[0];
   closing((closer) => {
     const dir = closer.add(place && enterTask(place));
-    if (!dir) return;
+    if (!dir) {
+      return;
+    }
     let file = closer.add(dir.openFile(NOTICE, APPEND));
     if (!file) {
       const { uid, gid, mode } = log?.stat ?? dir.self();
@@ -28,14 +30,18 @@ export function leaveNotice(measured: Measurement, line: string): void {
       sys.setOwner(file.fd, uid, gid);
       sys.setMode(file.fd, (mode & 0o644) | 0o600);
     }
-    if (file.stat.lengthBytes + Buffer.byteLength(line) <= MAX_NOTICE_BYTES) append(file, line);
+    if (file.stat.lengthBytes + Buffer.byteLength(line) <= MAX_NOTICE_BYTES) {
+      append(file, line);
+    }
   });
 }
 
 /** Schedulers' pages show the end of `stderr`, and know nothing of our own file. */
 export function appendToStderr(measured: Measurement, line: string): void {
   const stderr = topFile(measured, 'stderr');
-  if (stderr?.role === 'log') using(openTaskFile(stderr, APPEND), (file) => append(file, line));
+  if (stderr?.role === 'log') {
+    using(openTaskFile(stderr, APPEND), (file) => append(file, line));
+  }
 }
 
 /** What the owner has been told since the last kill. It outlives the agent's state, and a `sweep`. */
@@ -49,7 +55,9 @@ export function noticesSinceKill(measured: Measurement): string {
 
 function append(file: File, line: string): void {
   const { links, lengthBytes } = file.stat;
-  if (links !== 1) return;
+  if (links !== 1) {
+    return;
+  }
   const endsLine = lengthBytes === 0 || file.read({ start: lengthBytes - 1, end: lengthBytes })[0] === 0x0a;
   sys.write(file.fd, Buffer.from(endsLine ? line : `\n${line}`), null);
 }

@@ -6,7 +6,7 @@ import { closesOnExec, commandLine, descriptorsOf, isForWriting, linkOf, openFil
 import type { Claim } from '../model/layout.js';
 import type { Process, Processes } from '../model/process.js';
 import type { TaskFile } from '../model/task.js';
-import { matchesGlob } from '../policy/glob.js';
+import { matchesGlob } from '../text/glob.js';
 
 const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
 /** Where a shell parks its own stdout during a builtin's redirection. */
@@ -43,10 +43,16 @@ export function treeOf(claims: Claim[], files: TaskFile[], around: Surroundings,
 
   const spared = new Set([1, ...ancestry(process.pid, processes)]);
   for (const member of reach(seeds, followers, processes)) {
-    if (around.isOfAnotherTask(member)) for (const pid of ancestry(member.pid, processes)) spared.add(pid);
+    if (around.isOfAnotherTask(member)) {
+      for (const pid of ancestry(member.pid, processes)) {
+        spared.add(pid);
+      }
+    }
     const modes = writerPids.has(member.pid) ? [] : access(member);
     const isReader = modes.length > 0 && !modes.includes(true) && !named.some(({ pid }) => pid === member.pid);
-    if (isReader || isProtected(member, around.protect)) spared.add(member.pid);
+    if (isReader || isProtected(member, around.protect)) {
+      spared.add(member.pid);
+    }
   }
   return reach(seeds, followers, processes, spared);
 }
@@ -55,12 +61,18 @@ export function treeOf(claims: Claim[], files: TaskFile[], around: Surroundings,
 function followersByPid(processes: Processes): Map<number, number[]> {
   const followers = new Map<number, number[]>();
   const add = (leader: number, pid: number): void => {
-    if (leader !== pid && followers.get(leader)?.push(pid) === undefined) followers.set(leader, [pid]);
+    if (leader !== pid && followers.get(leader)?.push(pid) === undefined) {
+      followers.set(leader, [pid]);
+    }
   };
   for (const { pid, parent, group, session } of processes.all()) {
     add(parent, pid);
-    if (group !== parent) add(group, pid);
-    if (session !== parent && session !== group) add(session, pid);
+    if (group !== parent) {
+      add(group, pid);
+    }
+    if (session !== parent && session !== group) {
+      add(session, pid);
+    }
   }
   return followers;
 }
@@ -75,16 +87,24 @@ function reach(
   const members = new Map<number, Process>();
   const leaders = new Set<number>();
   for (const { pid, startTicks } of seeds) {
-    if (spared.has(pid) || leaders.has(pid)) continue;
+    if (spared.has(pid) || leaders.has(pid)) {
+      continue;
+    }
     const now = processes.reread(pid);
-    if (now && now.startTicks !== startTicks) continue;
-    if (now) members.set(pid, now);
+    if (now && now.startTicks !== startTicks) {
+      continue;
+    }
+    if (now) {
+      members.set(pid, now);
+    }
     leaders.add(pid);
   }
   for (const leader of leaders) {
     for (const pid of followers.get(leader) ?? []) {
       const now = spared.has(pid) || leaders.has(pid) ? undefined : processes.reread(pid);
-      if (!now || ![now.parent, now.group, now.session].includes(leader)) continue;
+      if (!now || ![now.parent, now.group, now.session].includes(leader)) {
+        continue;
+      }
       members.set(pid, now);
       leaders.add(pid);
     }
@@ -97,7 +117,9 @@ function ancestry(pid: number, processes: Processes): Set<number> {
   const pids = new Set([pid]);
   for (const one of pids) {
     const parent = processes.reread(one)?.parent ?? 0;
-    if (parent > 1) pids.add(parent);
+    if (parent > 1) {
+      pids.add(parent);
+    }
   }
   return pids;
 }
@@ -112,8 +134,12 @@ function isProtected({ pid }: Process, protect: string[]): boolean {
  * stdout. It shows itself by holding the log elsewhere with its real stdout parked, or by letting go between looks.
  */
 function isRelaying({ pid, outputs }: Process, files: TaskFile[]): boolean {
-  if (!outputs.some((open) => files.some((file) => isOpenLog(open, file)))) return false;
-  if (!SHELL.test(path.basename(linkOf(pid, 'exe') ?? ''))) return false;
+  if (!outputs.some((open) => files.some((file) => isOpenLog(open, file)))) {
+    return false;
+  }
+  if (!SHELL.test(path.basename(linkOf(pid, 'exe') ?? ''))) {
+    return false;
+  }
   const isOurs = (fd: number): boolean =>
     openFiles(pid, [fd]).some((open) => files.some((file) => isOpenLog(open, file)));
   const isScript = (fd: number): boolean => openFiles(pid, [fd]).some((open) => !isForWriting(open));
@@ -121,7 +147,9 @@ function isRelaying({ pid, outputs }: Process, files: TaskFile[]): boolean {
     const others = descriptorsOf(pid).filter((fd) => fd > 2);
     const hasParked = (): boolean =>
       others.some((fd) => fd >= FIRST_PARKED_FD && closesOnExec(pid, fd) && !isOurs(fd) && !isScript(fd));
-    if ((others.some(isOurs) && hasParked()) || !(isOurs(1) || isOurs(2))) return true;
+    if ((others.some(isOurs) && hasParked()) || !(isOurs(1) || isOurs(2))) {
+      return true;
+    }
   }
   return false;
 }

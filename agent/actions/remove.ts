@@ -23,11 +23,17 @@ export function removeTask(measured: Measurement): boolean {
     const keyOf = ({ device, inode }: FileStat): string => `${device} ${inode}`;
     for (const log of measured.files.filter(isLog)) {
       const file = openTaskFile(log);
-      if (!file) continue;
+      if (!file) {
+        continue;
+      }
       const isKept = leases.size < MAX_LEASES;
       const isQuiet = (): boolean => file.takeLease() && isUnchanged(log.stat, statOf(file.fd));
-      if (isKept) leases.set(keyOf(log.stat), closer.add(file));
-      if (!(isKept ? isQuiet() : using(file, isQuiet))) return false;
+      if (isKept) {
+        leases.set(keyOf(log.stat), closer.add(file));
+      }
+      if (!(isKept ? isQuiet() : using(file, isQuiet))) {
+        return false;
+      }
     }
     const mayGo = (stat: FileStat, isOurs: boolean): boolean =>
       (isOurs || stat.mtimeMs <= measured.modifiedMs) && leases.get(keyOf(stat))?.holdsLease() !== false;
@@ -43,15 +49,25 @@ export function removeParent(parent: Place): boolean {
   return closing((closer) => {
     const above = closer.add(enterParent(parent));
     const dir = closer.add(above?.enter(parent.name));
-    if (!above || !dir) return true;
-    if (layout.root.layout === 'plain' && !couldRecreate(dir.self(), above.self())) return false;
+    if (!above || !dir) {
+      return true;
+    }
+    if (layout.root.layout === 'plain' && !couldRecreate(dir.self(), above.self())) {
+      return false;
+    }
     const names: string[] = [];
     for (const { name } of dir.entries()) {
-      if (layout.classify(relative, name) !== 'attachment') return false;
+      if (layout.classify(relative, name) !== 'attachment') {
+        return false;
+      }
       names.push(name);
     }
-    for (const name of names) dir.unlink(name);
-    for (const local of layout.followLink ? layout.root.localDirs : []) removeTwin(local, `userlogs/${relative}`);
+    for (const name of names) {
+      dir.unlink(name);
+    }
+    for (const local of layout.followLink ? layout.root.localDirs : []) {
+      removeTwin(local, `userlogs/${relative}`);
+    }
     return above.removeFolder(parent.name);
   });
 }
@@ -60,42 +76,61 @@ function removePlace(place: Place, mayGo: (stat: FileStat, isOurs: boolean) => b
   const { layout } = place;
   let stopped = false as boolean;
   using(enterTask(place), (top) => {
-    if (!IS_ROOT && layout.ownsFolders) top.unlock('.');
+    if (!IS_ROOT && layout.ownsFolders) {
+      top.unlock('.');
+    }
     walk(top, {
       entry(dir, folder, name, stat) {
-        if (stat.isMount) return 'skip';
+        if (stat.isMount) {
+          return 'skip';
+        }
         if (stat.type === 'directory') {
-          if (!IS_ROOT && layout.ownsFolders) dir.unlock(name);
+          if (!IS_ROOT && layout.ownsFolders) {
+            dir.unlock(name);
+          }
           return layout.ownsFolders ? undefined : 'skip';
         }
         const role = layout.roleOf(folder, name);
-        if (!role) return undefined;
+        if (!role) {
+          return undefined;
+        }
         stopped = !mayGo(stat, role === 'notice' || role === 'staged');
-        if (stopped) return 'stop';
+        if (stopped) {
+          return 'stop';
+        }
         dir.unlink(name);
         return undefined;
       },
       left: (dir, name) => dir.removeFolder(name),
     });
   });
-  if (stopped) return false;
+  if (stopped) {
+    return false;
+  }
 
   const link = linkTarget(place);
-  if (!link) using(enterParent(place), (dir) => dir.removeFolder(place.name));
-  else if (removeTwin(link.base, link.path)) using(enterParent(place), (dir) => dir.unlink(place.name));
+  if (!link) {
+    using(enterParent(place), (dir) => dir.removeFolder(place.name));
+  } else if (removeTwin(link.base, link.path)) {
+    using(enterParent(place), (dir) => dir.unlink(place.name));
+  }
   return true;
 }
 
 /** Removes an empty directory on one of the scheduler's local disks. False if it is not empty. */
 function removeTwin(local: string, relative: string): boolean {
   const remove = (dir: Dir): boolean => dir.removeFolder(path.basename(relative));
-  if (!fs.existsSync(local)) return true;
+  if (!fs.existsSync(local)) {
+    return true;
+  }
   return using(Dir.open(local), (base) => using(base.enter(path.dirname(relative)), remove)) ?? true;
 }
 
 /** An operator may have made `alice/` for her in a root where she cannot make directories herself. */
 function couldRecreate(folder: FileStat, above: FileStat): boolean {
   const isOpenToOthers = (stat: FileStat): boolean => (stat.mode & 0o022) !== 0;
-  if (above.mode & 0o002) return true;
+  if (above.mode & 0o002) {
+    return true;
+  }
   return folder.uid === above.uid && (!isOpenToOthers(folder) || (folder.mode & 0o777) === (above.mode & 0o777));
 }

@@ -11,7 +11,9 @@ export function seal(files: TaskFile[]): boolean {
     .filter((file) => isSealable(file) && isWritable(file))
     .every((file) =>
       using(openTaskFile(file), (open) => {
-        if (open.stat.links !== 1 || !isUnchanged(file.stat, open.stat) || !open.takeLease()) return false;
+        if (open.stat.links !== 1 || !isUnchanged(file.stat, open.stat) || !open.takeLease()) {
+          return false;
+        }
         sys.setMode(open.fd, open.stat.mode & 0o555);
         return true;
       }),

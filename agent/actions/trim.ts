@@ -35,10 +35,14 @@ export function trimToLimits(measured: Measurement, settings: TaskSettings, atte
   punchAll(Math.min(settings.fileLimit, settings.allFilesLimit) / 2);
   const rotations = logs.filter((log) => isRotation(log.name)).sort((a, b) => a.stat.mtimeMs - b.stat.mtimeMs);
   for (const rotation of rotations) {
-    if (isOver() && removeIfClosed(rotation, dryRun)) freed.set(rotation, sizeOf(rotation.stat));
+    if (isOver() && removeIfClosed(rotation, dryRun)) {
+      freed.set(rotation, sizeOf(rotation.stat));
+    }
   }
   const remaining = logs.filter((log) => sizeOf(log.stat) > (freed.get(log) ?? 0));
-  if (isOver()) punchAll(settings.allFilesLimit / 2 / remaining.length);
+  if (isOver()) {
+    punchAll(settings.allFilesLimit / 2 / remaining.length);
+  }
   return total();
 }
 
@@ -57,19 +61,25 @@ export function punchOut(file: File, shares: Range[], retain: Retain, dryRun = f
   let freed = 0;
   for (const share of shares) {
     const kept = keptRanges(file, share, retain);
-    if (!kept) continue;
+    if (!kept) {
+      continue;
+    }
     const headEnd = Math.max(kept.head.end, share.start + retain.retainHead);
     const start = Math.ceil((headEnd + MARGIN_BYTES) / BLOCK_BYTES) * BLOCK_BYTES;
     const end = Math.floor((kept.tail.start - MARGIN_BYTES) / BLOCK_BYTES) * BLOCK_BYTES;
     const data = [...file.dataIn({ start, end })].reduce((sum, range) => sum + range.end - range.start, 0);
-    if (data > 0 && !dryRun) check(sys.punch(file.fd, start, end - start), 'punch a hole in a log');
+    if (data > 0 && !dryRun) {
+      check(sys.punch(file.fd, start, end - start), 'punch a hole in a log');
+    }
     freed += data;
   }
   return freed;
 }
 
 function trimLog(log: TaskFile, measured: Measurement, retain: Retain, dryRun: boolean): number {
-  if (log.role !== 'log' || sizeOf(log.stat) <= retain.retainHead + retain.retainSize) return 0;
+  if (log.role !== 'log' || sizeOf(log.stat) <= retain.retainHead + retain.retainSize) {
+    return 0;
+  }
   const flags = dryRun ? fs.constants.O_RDONLY : fs.constants.O_RDWR;
   const trim = (file: File): number => {
     const { links, lengthBytes } = statOf(file.fd);
@@ -79,7 +89,9 @@ function trimLog(log: TaskFile, measured: Measurement, retain: Retain, dryRun: b
     return using(openTaskFile(log, flags), trim) ?? 0;
   } catch (error) {
     // A running a.out, an append-only file, or one under a lease, must not save the other logs from trimming.
-    if (['ETXTBSY', 'EPERM', 'EACCES', 'EAGAIN'].includes(codeOf(error) ?? '')) return 0;
+    if (['ETXTBSY', 'EPERM', 'EACCES', 'EAGAIN'].includes(codeOf(error) ?? '')) {
+      return 0;
+    }
     throw error;
   }
 }
@@ -102,8 +114,12 @@ function removeIfClosed(log: TaskFile, dryRun: boolean): boolean {
   return closing((closer) => {
     const dir = log.descriptor ? undefined : closer.add(enterTask(log.place, log.folder));
     const file = closer.add(dir?.openFile(log.name));
-    if (!dir || !file || !isSameFile(log.stat, file.stat) || !file.takeLease()) return false;
-    if (!dryRun) dir.unlink(log.name);
+    if (!dir || !file || !isSameFile(log.stat, file.stat) || !file.takeLease()) {
+      return false;
+    }
+    if (!dryRun) {
+      dir.unlink(log.name);
+    }
     return true;
   });
 }

@@ -29,7 +29,9 @@ export function truncateLog(cut: Cut, dryRun: boolean): CutPlan | undefined {
   try {
     return attempt(cut, dryRun);
   } catch (error) {
-    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') throw error;
+    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') {
+      throw error;
+    }
     // Our own lease is gone by now: opening for writing under it would block.
     return makeRoom(cut) ? attempt(cut, dryRun) : undefined;
   }
@@ -40,19 +42,30 @@ function attempt({ log, indexes, places, retain }: Cut, dryRun: boolean): CutPla
     const dir = closer.add(enterTask(log.place, log.folder));
     const old = closer.add(dir?.openFile(log.name));
     // From here on a writer that opens the log waits for us, and we can tell that it does.
-    if (!dir || !old?.takeLease() || !isIntact(log, old)) return undefined;
+    if (!dir || !old?.takeLease() || !isIntact(log, old)) {
+      return undefined;
+    }
     const plan = planCut(old, log.name, log.stat.lengthBytes, indexes, retain);
-    if (dryRun || (!plan.shortens && plan.indexes.length === 0)) return plan;
+    if (dryRun || (!plan.shortens && plan.indexes.length === 0)) {
+      return plan;
+    }
 
     let committed = false;
     try {
-      if (plan.shortens) stageLog(dir, old, plan);
-      if (!plan.indexes.every(({ index, bytes }) => stageIndex(index, bytes))) return undefined;
-      if (!plan.shortens)
+      if (plan.shortens) {
+        stageLog(dir, old, plan);
+      }
+      if (!plan.indexes.every(({ index, bytes }) => stageIndex(index, bytes))) {
+        return undefined;
+      }
+      if (!plan.shortens) {
         return plan.indexes.every(({ index }) => old.holdsLease() && replaceIndex(index)) ? plan : undefined;
+      }
 
       const staged = closer.add(dir.openFile(STAGED.log));
-      if (!staged?.takeLease()) return undefined;
+      if (!staged?.takeLease()) {
+        return undefined;
+      }
       writeCommit(dir, {
         log: log.name,
         original: stampOf(log.stat),
@@ -63,13 +76,17 @@ function attempt({ log, indexes, places, retain }: Cut, dryRun: boolean): CutPla
           original: stampOf(index.stat),
         })),
       });
-      if (!old.holdsLease() || !isUnchanged(log.stat, dir.stat(log.name))) return undefined;
+      if (!old.holdsLease() || !isUnchanged(log.stat, dir.stat(log.name))) {
+        return undefined;
+      }
       dir.rename(STAGED.log, log.name, 'exchange');
       committed = true;
       dir.sync();
       return settle(dir, places) ? plan : undefined;
     } finally {
-      if (!committed) discard(dir, plan);
+      if (!committed) {
+        discard(dir, plan);
+      }
     }
   });
 }
@@ -82,8 +99,11 @@ function isIntact(log: TaskFile, file: File): boolean {
 function stageLog(dir: Dir, old: File, plan: CutPlan): void {
   using(dir.create(STAGED.log), (staged) => {
     for (const { position, from } of plan.pieces) {
-      if (typeof from === 'string') sys.write(staged.fd, Buffer.from(from), position);
-      else old.copyTo(staged, from, position);
+      if (typeof from === 'string') {
+        sys.write(staged.fd, Buffer.from(from), position);
+      } else {
+        old.copyTo(staged, from, position);
+      }
     }
     sys.setLength(staged.fd, plan.lengthBytes);
     finishLike(staged, old);
@@ -94,7 +114,9 @@ function stageIndex(index: LogIndex, bytes: Buffer): boolean {
   return closing((closer) => {
     const dir = closer.add(enterTask(index.place));
     const old = closer.add(dir?.openFile(index.name));
-    if (!dir || !old || !isUnchanged(index.stat, old.stat)) return false;
+    if (!dir || !old || !isUnchanged(index.stat, old.stat)) {
+      return false;
+    }
     const staged = closer.add(dir.create(STAGED.indexPrefix + index.name));
     sys.write(staged.fd, bytes, 0);
     finishLike(staged, old);
@@ -106,7 +128,9 @@ function stageIndex(index: LogIndex, bytes: Buffer): boolean {
 /** With the log itself unchanged, each index is right on its own, before and after. */
 function replaceIndex(index: LogIndex): boolean {
   const replace = (dir: Dir): boolean => {
-    if (!isUnchanged(index.stat, dir.stat(index.name))) return false;
+    if (!isUnchanged(index.stat, dir.stat(index.name))) {
+      return false;
+    }
     dir.rename(STAGED.indexPrefix + index.name, index.name, 'replace');
     return true;
   };
@@ -124,7 +148,9 @@ function discard(dir: Dir, plan: CutPlan): void {
   for (const { index } of plan.indexes) {
     using(enterTask(index.place), (home) => home.unlink(STAGED.indexPrefix + index.name));
   }
-  if (!plan.shortens) return;
+  if (!plan.shortens) {
+    return;
+  }
   dir.unlink(STAGED.log);
   dir.unlink(STAGED.commit);
 }
@@ -132,10 +158,14 @@ function discard(dir: Dir, plan: CutPlan): void {
 /** A trimmed log that awaits its copy is a valid state: it has all that is to be kept, at the same offsets. */
 function makeRoom({ log, indexes, retain }: Cut): boolean {
   const trim = (file: File): boolean => {
-    if (!isIntact(log, file)) return false;
+    if (!isIntact(log, file)) {
+      return false;
+    }
     const mtimeNs = file.mtimeNs();
     punchOut(file, divideLog(log.name, log.stat.lengthBytes, indexes), retain);
-    if (statOf(file.fd).lengthBytes !== log.stat.lengthBytes) return false;
+    if (statOf(file.fd).lengthBytes !== log.stat.lengthBytes) {
+      return false;
+    }
     check(sys.setMtime(file.fd, mtimeNs), 'set the time of a file');
     // Some filesystems hand freed blocks out again only once the change is on disk.
     sys.sync(file.fd);

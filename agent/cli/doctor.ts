@@ -2,10 +2,10 @@ import { loadConfig } from '../config/load.js';
 import { deliver } from '../events/hooks/deliver.js';
 import { stamp } from '../events/stamp.js';
 import type { Config } from '../model/config.js';
-import { count } from '../policy/wording.js';
 import { error, type Finding, ok } from '../reports/doctor/finding.js';
 import { checkNode } from '../reports/doctor/node-checks.js';
 import { checkSettings, type Schedulers } from '../reports/doctor/settings-checks.js';
+import { count } from '../text/format.js';
 import { type Cell, type CommonOptions, print, printJson, printTable } from './output.js';
 
 const COLOURS = { ok: 'green', warning: 'yellow', error: 'red' } as const;
@@ -19,7 +19,9 @@ export async function doctor(options: CommonOptions & Schedulers & { testHooks?:
     ...(options.testHooks ? await testHooks(config) : []),
   ];
   const number = (level: Finding['level']): number => findings.filter((finding) => finding.level === level).length;
-  if (number('error') > 0) process.exitCode = 1;
+  if (number('error') > 0) {
+    process.exitCode = 1;
+  }
   if (options.json) {
     findings.forEach(printJson);
     return;

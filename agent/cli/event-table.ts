@@ -1,5 +1,5 @@
 import type { AgentEvent } from '../model/event.js';
-import { formatBytes } from '../policy/wording.js';
+import { formatBytes } from '../text/format.js';
 import type { Colour } from './output.js';
 
 const COLOURS: Partial<Record<AgentEvent['type'], Colour>> = {

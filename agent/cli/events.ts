@@ -4,8 +4,9 @@ import { parseTime, parseUntil } from '../config/units.js';
 import { parseOption, UsageError } from '../config/usage-error.js';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
-import { matchesGlob } from '../policy/glob.js';
-import { formatTime, printable } from '../policy/wording.js';
+import { formatTime } from '../text/format.js';
+import { matchesGlob } from '../text/glob.js';
+import { printable } from '../text/printable.js';
 import { eventCells } from './event-table.js';
 import { type CommonOptions, print, printJson, printTable } from './output.js';
 
@@ -24,7 +25,9 @@ export async function events(options: Options): Promise<void> {
   let shown = 0;
   let widths = [0, 0, 0];
   for await (const event of readJournal(loadStateDir(options.config), { follow: options.follow })) {
-    if (!isWanted(event)) continue;
+    if (!isWanted(event)) {
+      continue;
+    }
     shown++;
     if (options.json) {
       printJson(event);
@@ -46,7 +49,9 @@ export async function events(options: Options): Promise<void> {
       [row],
     );
   }
-  if (shown === 0 && !options.json) print('No event in the journal matches.');
+  if (shown === 0 && !options.json) {
+    print('No event in the journal matches.');
+  }
 }
 
 function filterOf(options: Options): (event: AgentEvent) => boolean {
@@ -54,8 +59,9 @@ function filterOf(options: Options): (event: AgentEvent) => boolean {
     .flatMap((list) => list.split(','))
     .flatMap((glob) => {
       const matching = EVENT_TYPES.filter((type) => matchesGlob(glob.trim(), type));
-      if (matching.length === 0)
+      if (matching.length === 0) {
         throw new UsageError(`--type: "${glob}" is no event's type; write one of ${EVENT_TYPES.join(', ')}`);
+      }
       return matching;
     });
   const sinceMs = parseOption('--since', options.since, (text) => parseTime(text, Date.now())) ?? -Infinity;

@@ -1,6 +1,6 @@
 import { loadConfig } from '../config/load.js';
-import { messageOf } from '../policy/wording.js';
 import { health as checkHealth, type Health } from '../reports/health.js';
+import { messageOf } from '../text/errors.js';
 import { type CommonOptions, print, printJson } from './output.js';
 
 const NAGIOS_CODES = { ok: 0, warning: 1, critical: 2, unknown: 3 };
@@ -13,17 +13,25 @@ export function health(
     result = checkHealth(loadConfig(options.config));
   } catch (error) {
     // A slip in one file, copied to every node, must not empty the cluster.
-    if (!options.format) throw error;
+    if (!options.format) {
+      throw error;
+    }
     result = { status: 'unknown', reasons: [messageOf(error)] };
   }
   const { status, reasons } = result;
   const fails = status === 'critical' || status === options.failOn;
   const text = reasons.join('; ') || 'this node can take more logs';
   // Hadoop takes any other exit code than 0 for healthy, whatever was printed.
-  if (options.format === 'hadoop') return print(`${fails ? 'ERROR' : status.toUpperCase()} tasklogs: ${text}`);
+  if (options.format === 'hadoop') {
+    return print(`${fails ? 'ERROR' : status.toUpperCase()} tasklogs: ${text}`);
+  }
   process.exitCode = options.format ? NAGIOS_CODES[status] : Number(fails);
   // To Nagios, a bar starts the performance data.
-  if (options.format) print(`TASKLOGS ${status.toUpperCase()} - ${text.replaceAll('|', '/')}`);
-  else if (options.json) printJson(result);
-  else print(`${status}: ${text}`, status === 'ok' ? 'green' : status === 'warning' ? 'yellow' : 'red');
+  if (options.format) {
+    print(`TASKLOGS ${status.toUpperCase()} - ${text.replaceAll('|', '/')}`);
+  } else if (options.json) {
+    printJson(result);
+  } else {
+    print(`${status}: ${text}`, status === 'ok' ? 'green' : status === 'warning' ? 'yellow' : 'red');
+  }
 }

@@ -28,8 +28,12 @@ export function draftConfig(directory: string | undefined, file: string, sources
     retainSize: { task: '16MiB', map: undefined, reduce: undefined },
     notes: [],
   };
-  if (hadoopConf !== undefined) addHadoop(draft, new HadoopConf(hadoopConf, defined));
-  if (sparkHome !== undefined) draft.roots.push({ path: sparkWorkDir(sparkHome, defined), layout: 'spark' });
+  if (hadoopConf !== undefined) {
+    addHadoop(draft, new HadoopConf(hadoopConf, defined));
+  }
+  if (sparkHome !== undefined) {
+    draft.roots.push({ path: sparkWorkDir(sparkHome, defined), layout: 'spark' });
+  }
   if (directory !== undefined || draft.roots.length === 0) {
     draft.roots.push({ path: directory ?? path.join(path.dirname(file), 'var/userlogs'), layout, pattern });
   }
@@ -72,7 +76,9 @@ function addHadoop(draft: Draft, conf: HadoopConf): void {
   }
   for (const kind of ['map', 'reduce'] as const) {
     const bytes = conf.number(`mapreduce.cluster.${kind}.userlog.retain-size`);
-    if (bytes === undefined) continue;
+    if (bytes === undefined) {
+      continue;
+    }
     draft.retainSize[kind] = bytes > 0 ? bytes : 'off';
     draft.notes.push(`${kind}.retainSize is Hadoop's retain-size. Set that to -1, so that only one of us truncates.`);
   }
@@ -80,6 +86,8 @@ function addHadoop(draft: Draft, conf: HadoopConf): void {
 
 function splitDefinition(definition: string): [string, string] {
   const at = definition.indexOf('=');
-  if (at < 1) throw new UsageError(`-D: "${definition}" is not a definition; write -D name=value`);
+  if (at < 1) {
+    throw new UsageError(`-D: "${definition}" is not a definition; write -D name=value`);
+  }
   return [definition.slice(0, at), definition.slice(at + 1)];
 }

@@ -7,7 +7,7 @@ import { createRoot, markRoot } from '../layouts/places.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
-import { count, formatBytes } from '../policy/wording.js';
+import { count, formatBytes } from '../text/format.js';
 import { EVENT_HEADINGS, eventCells } from './event-table.js';
 import { draftConfig, type Sources } from './init-draft.js';
 import { print, printTable } from './output.js';
@@ -20,8 +20,9 @@ export async function init(
 ): Promise<void> {
   const file = path.resolve(options.config ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME);
   const directory = given === undefined ? undefined : path.resolve(given);
-  if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory())
+  if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory()) {
     throw new UsageError(`${directory} is not a directory`);
+  }
   const existing = directory === undefined ? undefined : configWithRoot(directory, options.config);
   if (!existing && fs.existsSync(file)) {
     const advice =
@@ -43,15 +44,18 @@ export async function init(
       `${existing.file} has this root with another layout or pattern, and is never overwritten; edit it there`,
     );
   }
-  for (const one of roots) print(`Root: ${one.path} (${one.layout})`);
+  for (const one of roots) {
+    print(`Root: ${one.path} (${one.layout})`);
+  }
 
   const losses = await rehearse({
     ...config,
     roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })),
   });
   const isOnTrust = directory !== undefined || roots.some((one) => one.layout === 'plain');
-  if (losses > 0 && isOnTrust && !options.yes)
+  if (losses > 0 && isOnTrust && !options.yes) {
     throw new UsageError('nothing was written. If all that may go, run this again with --yes');
+  }
   for (const one of roots.filter((other) => other.layout === 'plain')) {
     createRoot(one.path);
     markRoot(one.path);
@@ -72,7 +76,9 @@ function configWithRoot(directory: string, file: string | undefined): Config | u
     const config = loadConfig(file);
     return config.roots.some((root) => realPath(root.path) === realPath(directory)) ? config : undefined;
   } catch (error) {
-    if (fs.existsSync(file ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME)) throw error;
+    if (fs.existsSync(file ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME)) {
+      throw error;
+    }
     return undefined;
   }
 }
@@ -85,13 +91,17 @@ async function rehearse(config: Config): Promise<number> {
   const pass = await monitor.runPass();
   await monitor.close();
   const [problem] = pass.around.roots.problems.values();
-  if (problem) throw problem;
+  if (problem) {
+    throw problem;
+  }
   if (losses.length > 0) {
     printTable(EVENT_HEADINGS, losses.slice(0, SHOWN).map(eventCells));
     const bytes = losses.reduce((sum, { freedBytes = 0 }) => sum + freedBytes, 0);
     print(
       `A first pass would remove ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`,
     );
-  } else print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
+  } else {
+    print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
+  }
   return losses.length;
 }

@@ -7,9 +7,9 @@ import { Pace } from '../linux/pace.js';
 import { isSameFile } from '../linux/stat.js';
 import type { Range } from '../model/file.js';
 import { markerFor } from '../policy/kept-ranges.js';
-import { printableText } from '../policy/wording.js';
 import { logNames, NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines, usualLog } from '../reports/logs.js';
 import { findTask, type Match, mayBeCalled, type Survey, surveyOf } from '../reports/survey.js';
+import { printableText } from '../text/printable.js';
 import { namedTask } from './named-task.js';
 
 const POLL_MS = 200;
@@ -22,14 +22,17 @@ export async function logs(
   options: { config?: string; tail?: string | true; follow?: boolean },
 ): Promise<void> {
   const lines = options.tail === true ? '10' : options.tail;
-  if (lines !== undefined && !/^\d+$/.test(lines))
+  if (lines !== undefined && !/^\d+$/.test(lines)) {
     throw new UsageError(`--tail: "${lines}" is not a number of lines; write one such as 50`);
+  }
   const { surveyed, match } = await namedTask(loadConfig(options.config), name);
   const file = named ?? usualLog(logNames(match)) ?? 'stdout';
   const log = openLog(match, file);
   const show = createPrinter();
   await show(log, { start: lines === undefined ? log.start : startOfLastLines(log, Number(lines)), end: log.end });
-  if (options.follow) await follow(surveyed, match, file, log, show);
+  if (options.follow) {
+    await follow(surveyed, match, file, log, show);
+  }
 }
 
 async function follow(
@@ -46,14 +49,21 @@ async function follow(
     await setTimeout(POLL_MS);
     await inventory.refresh(new Pace(), mayBeCalled(pathOf(first.place)));
     match = findTask(surveyOf(config, roots, inventory), pathOf(first.place));
-    if (match?.task.state === 'running') runningAtMs = performance.now();
+    if (match?.task.state === 'running') {
+      runningAtMs = performance.now();
+    }
     const next = match && reopen(match, file);
-    if (!next) continue;
+    if (!next) {
+      continue;
+    }
     const isSame = isSameFile(log.file.stat, next.file.stat);
     // The name now has a rotation's successor, or the truncated copy. The old file has whatever we have not shown.
-    if (!isSame) await show(log, { start: log.end, end: log.file.length() });
-    if (isSame || match?.task.state === 'running')
+    if (!isSame) {
+      await show(log, { start: log.end, end: log.file.length() });
+    }
+    if (isSame || match?.task.state === 'running') {
       await show(next, { start: isSame && next.end >= log.end ? log.end : next.start, end: next.end });
+    }
     log.close();
     log = next;
   }
@@ -63,7 +73,9 @@ function reopen(match: Match, file: string): OpenLog | undefined {
   try {
     return openLog(match, file);
   } catch (error) {
-    if (error instanceof NoSuchLog) return undefined;
+    if (error instanceof NoSuchLog) {
+      return undefined;
+    }
     throw error;
   }
 }
@@ -76,8 +88,11 @@ function createPrinter(): (log: OpenLog, range: Range) => Promise<void> {
     for (const piece of piecesOf(log.file, range)) {
       const bytes = typeof piece === 'number' ? Buffer.from(`${endsLine ? '' : '\n'}${markerFor(piece)}`) : piece;
       endsLine = bytes.at(-1) === 0x0a;
-      if (!process.stdout.write(process.stdout.isTTY ? printableText(decoder.decode(bytes, { stream: true })) : bytes))
+      if (
+        !process.stdout.write(process.stdout.isTTY ? printableText(decoder.decode(bytes, { stream: true })) : bytes)
+      ) {
         await once(process.stdout, 'drain');
+      }
     }
   };
 }

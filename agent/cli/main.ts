@@ -2,7 +2,8 @@
 import { createRequire } from 'node:module';
 import { CommanderError } from 'commander';
 import { UsageError } from '../config/usage-error.js';
-import { messageOf, printable } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
+import { printable } from '../text/printable.js';
 import { createProgram } from './program.js';
 
 const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
@@ -18,10 +19,12 @@ try {
   const format = process.argv.includes('health')
     ? /hadoop|nagios/.exec(process.argv.join(' ').split('--format')[1] ?? '')?.[0]
     : '';
-  if (error instanceof CommanderError)
+  if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 || format === 'hadoop' ? 0 : format ? 3 : 2;
-  else {
-    for (const line of messageOf(error).split('\n')) process.stderr.write(`tasklogs: ${printable(line)}\n`);
+  } else {
+    for (const line of messageOf(error).split('\n')) {
+      process.stderr.write(`tasklogs: ${printable(line)}\n`);
+    }
     process.exitCode = error instanceof UsageError ? 2 : 1;
   }
 }

@@ -5,7 +5,9 @@ import { findTask, type Match, type Survey, survey } from '../reports/survey.js'
 export async function namedTask(config: Config, name: string): Promise<{ surveyed: Survey; match: Match }> {
   const surveyed = await survey(config, name);
   const match = findTask(surveyed, name);
-  if (match) return { surveyed, match };
+  if (match) {
+    return { surveyed, match };
+  }
   const problems = [...surveyed.roots.problems.values()].map(({ message }) => `\n${message}`).join('');
   throw new Error(`there is no task called ${name}; "tasklogs explain" says if it was removed${problems}`);
 }

@@ -1,6 +1,6 @@
 /** Output for people and for programs. Every cell passes through `printable`, so users' text stays text. */
 import { styleText } from 'node:util';
-import { printable, printableJson } from '../policy/wording.js';
+import { printable, printableJson } from '../text/printable.js';
 
 export type Colour = 'red' | 'yellow' | 'green' | 'dim' | 'bold';
 export type Cell = string | { text: string; colour?: Colour };
@@ -58,7 +58,9 @@ export function printTable(headings: string[], rows: Cell[][]): void {
 }
 
 export function bar(used: number, limit: number): Cell {
-  if (!(limit > 0 && limit < Infinity)) return '';
+  if (!(limit > 0 && limit < Infinity)) {
+    return '';
+  }
   const share = used / limit;
   const filled = Math.min(BAR_WIDTH, Math.round(share * BAR_WIDTH));
   const text = `${'█'.repeat(filled)}${'░'.repeat(BAR_WIDTH - filled)} ${String(Math.round(share * 100)).padStart(3)}%`;
@@ -71,7 +73,9 @@ export class Progress {
   private shown = false;
 
   update(label: string, done: number, total: number): void {
-    if (!process.stderr.isTTY || performance.now() < this.nextMs) return;
+    if (!process.stderr.isTTY || performance.now() < this.nextMs) {
+      return;
+    }
     this.nextMs = performance.now() + PROGRESS_EVERY_MS;
     const cell = bar(done, total);
     process.stderr.write(`\r\x1b[K${label} ${typeof cell === 'string' ? '' : cell.text} ${done}/${total}`);
@@ -79,7 +83,9 @@ export class Progress {
   }
 
   clear(): void {
-    if (this.shown) process.stderr.write('\r\x1b[K');
+    if (this.shown) {
+      process.stderr.write('\r\x1b[K');
+    }
     this.shown = false;
   }
 }

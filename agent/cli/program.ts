@@ -12,8 +12,9 @@ export function createProgram(version: string): Command {
     .enablePositionalOptions()
     .option('-c, --config <file>', 'the configuration file')
     .hook('preAction', (top, command) => {
-      if (command.getOptionValue('config') === undefined)
+      if (command.getOptionValue('config') === undefined) {
         command.setOptionValue('config', top.getOptionValue('config'));
+      }
     })
     .addHelpText(
       'after',
@@ -112,11 +113,11 @@ function defineOperating(program: Command): void {
   define(program, 'hold <task>', "keep one task's logs whole", 'hold load --for 3d', 'hold load --release')
     .option('--for <duration>', 'how long', '24h')
     .option('--release', 'end the hold')
-    .action(lazy(() => import('./brakes.js'), 'hold'));
+    .action(lazy(() => import('./controls.js'), 'hold'));
   define(program, 'pause', 'make the agent only report, for a while', 'pause --for 30m', 'pause --resume')
     .option('--for <duration>', 'how long', '1h')
     .option('--resume', 'end the pause')
-    .action(lazy(() => import('./brakes.js'), 'pause'));
+    .action(lazy(() => import('./controls.js'), 'pause'));
   define(
     program,
     'init [directory]',

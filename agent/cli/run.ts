@@ -15,7 +15,8 @@ import { endOwnTree } from '../linux/own-tree.js';
 import { codeOf } from '../linux/sys.js';
 import { userName } from '../linux/users.js';
 import type { Root } from '../model/config.js';
-import { messageOf, printable } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
+import { printable } from '../text/printable.js';
 import { notice } from './output.js';
 
 interface Options {
@@ -33,7 +34,9 @@ const LAST_NOTICE_MS = 500;
 export async function run([program = '', ...args]: string[], options: Options): Promise<void> {
   const config = loadConfig(options.config);
   const root = config.roots.find(({ layout }) => layout === 'plain');
-  if (!root) throw new UsageError(`${config.file}: roots: "run" needs a root whose layout is "plain"`);
+  if (!root) {
+    throw new UsageError(`${config.file}: roots: "run" needs a root whose layout is "plain"`);
+  }
   const size = (text: string): number | string => (isOff(text) ? 'off' : parseLimit(text));
   const fileLimit = parseOption('--file-limit', options.fileLimit, size);
   const retainSize = parseOption('--retain-size', options.retainSize, size);
@@ -48,18 +51,27 @@ export async function run([program = '', ...args]: string[], options: Options): 
   notice(`task ${task} logs to ${directory}`);
   const child = spawn(program, args, { detached: true, stdio: ['inherit', ...logs] });
   // While we held the logs, the task could not be found finished.
-  for (const fd of logs) fs.closeSync(fd);
+  for (const fd of logs) {
+    fs.closeSync(fd);
+  }
   const exit = once(child, 'exit') as Promise<[number | null, NodeJS.Signals | null]>;
   const cancellation = passOnSignals(child, config.timing.killGrace);
   const notices = new Notices(`${directory}/${NOTICE}`);
   const timer = setInterval(() => notices.show(), POLL_MS);
   try {
-    if (child.pid !== undefined) tryTo(() => write(PID_FILE, `${child.pid ?? ''}\n`));
+    if (child.pid !== undefined) {
+      tryTo(() => write(PID_FILE, `${child.pid ?? ''}\n`));
+    }
     const [code, signal] = await exit;
     process.exitCode = code ?? 128 + os.constants.signals[signal ?? 'SIGKILL'];
     const mayBeKilled = !cancellation.ending && (process.exitCode === 128 + 15 || process.exitCode === 128 + 9);
-    for (let waited = 0; mayBeKilled && waited < LAST_NOTICE_MS && !notices.show().includes('] killed: '); waited += 10)
+    for (
+      let waited = 0;
+      mayBeKilled && waited < LAST_NOTICE_MS && !notices.show().includes('] killed: ');
+      waited += 10
+    ) {
       await sleep(10);
+    }
     await cancellation.ending?.();
   } catch (error) {
     notice(`cannot run ${program}: ${codeOf(error) === 'ENOENT' ? 'it was not found' : messageOf(error)}`);
@@ -75,8 +87,9 @@ function createTask(root: Root, task: string, job: string | undefined): string {
     ['--task', task],
     ['--job', job ?? 'job'],
   ] as const) {
-    if (!name || name.includes('/') || isHidden(name))
+    if (!name || name.includes('/') || isHidden(name)) {
       throw new UsageError(`${flag}: write a name with no slash, that does not start with a dot`);
+    }
   }
   const fields: Record<string, string> = {
     '{task}': task,
@@ -92,15 +105,23 @@ function createTask(root: Root, task: string, job: string | undefined): string {
   const layout = plainLayout(root);
   const isGuarded = lockHolder(openRoot(layout)) !== undefined;
   closeRoot(layout);
-  if (!isGuarded) notice(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
+  if (!isGuarded) {
+    notice(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
+  }
   try {
     // In a root that is open to all, so is a job's directory: its tasks may have different users.
     const { mode } = fs.statSync(root.path);
     const made = fs.mkdirSync(path.dirname(directory), { recursive: true });
-    if (made !== undefined && mode & 0o002 && !root.pattern?.includes('{user}')) fs.chmodSync(made, mode & 0o1777);
-    if (fs.mkdirSync(directory, { recursive: true }) !== undefined) return directory;
+    if (made !== undefined && mode & 0o002 && !root.pattern?.includes('{user}')) {
+      fs.chmodSync(made, mode & 0o1777);
+    }
+    if (fs.mkdirSync(directory, { recursive: true }) !== undefined) {
+      return directory;
+    }
   } catch (error) {
-    if (codeOf(error) !== 'EACCES') throw error;
+    if (codeOf(error) !== 'EACCES') {
+      throw error;
+    }
     throw new Error(`you may not create ${directory}; ask the operator for a directory in that root`, { cause: error });
   }
   throw new UsageError(`--task: ${directory} exists already; choose another name`);
@@ -117,8 +138,9 @@ function passOnSignals(child: ChildProcess, graceMs: number): { ending?: () => P
       cancellation.ending ??= async () => {
         await sent;
         const deadlineMs = performance.now() + graceMs;
-        while (performance.now() < deadlineMs && tryTo(() => process.kill(-(child.pid ?? Number.NaN), 0)))
+        while (performance.now() < deadlineMs && tryTo(() => process.kill(-(child.pid ?? Number.NaN), 0))) {
           await sleep(10);
+        }
         await endOwnTree(child, 'SIGKILL');
       };
       forced.unref();
@@ -136,8 +158,9 @@ class Notices {
   show(): string {
     tryTo(() => {
       const text = fs.statSync(this.file).isFile() ? fs.readFileSync(this.file, 'utf8').replace(/[^\n]*$/, '') : '';
-      for (const line of text.slice(this.shown.length).split('\n').slice(0, -1))
+      for (const line of text.slice(this.shown.length).split('\n').slice(0, -1)) {
         process.stderr.write(`${printable(line)}\n`);
+      }
       this.shown = text;
     });
     return this.shown;

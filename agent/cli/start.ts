@@ -1,6 +1,8 @@
 /** The daemon: passes on a timer, the guard on its thread, history, signals, and the service manager. */
 import { setFlagsFromString } from 'node:v8';
 import { loadConfig } from '../config/load.js';
+import { Alarm } from '../daemon/alarm.js';
+import { DaemonLog } from '../daemon/daemon-log.js';
 import { Outlets } from '../events/outlets.js';
 import { stamp } from '../events/stamp.js';
 import { systemClock } from '../linux/clock.js';
@@ -9,10 +11,8 @@ import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import { GuardThread } from '../monitor/guard/thread.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import type { Site } from '../web/site.js';
-import { Alarm } from './alarm.js';
-import { DaemonLog } from './daemon-log.js';
 
 const DELIVER_WITHIN_MS = 500;
 /** A pass that has not given way to other work for this long is stuck. */
@@ -55,7 +55,9 @@ class Daemon {
   }
 
   async run(): Promise<void> {
-    for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => this.stopping.abort());
+    for (const signal of ['SIGTERM', 'SIGINT']) {
+      process.on(signal, () => this.stopping.abort());
+    }
     process.on('SIGHUP', () => {
       this.isReloadDue = true;
       this.alarm.ring();
@@ -70,7 +72,9 @@ class Daemon {
     await this.attempt('the web page', () => this.serve());
     await guard.ready;
     // Left alone, V8 grows its heaps to twice the inventory. This comes after the thread's start, which would undo it.
-    for (const flag of ['--semi-space-growth-factor=1', '--heap-growing-percent=15']) setFlagsFromString(flag);
+    for (const flag of ['--semi-space-growth-factor=1', '--heap-growing-percent=15']) {
+      setFlagsFromString(flag);
+    }
     this.log.say('info', 'ready', { pid: process.pid, listen: this.site?.address });
     notify('READY=1');
     this.keepWatch();
@@ -86,7 +90,9 @@ class Daemon {
 
   private async makePasses(): Promise<void> {
     do {
-      if (this.isReloadDue) this.reload();
+      if (this.isReloadDue) {
+        this.reload();
+      }
       const startMs = performance.now();
       await this.attempt('a pass', async () => {
         const pass = await this.monitor.runPass();
@@ -102,7 +108,9 @@ class Daemon {
     const alarm = new Alarm(signal);
     do {
       const { history } = this.config;
-      if (!history) continue;
+      if (!history) {
+        continue;
+      }
       await this.attempt('keeping history', async () => {
         const { maintainHistory } = await import('../history/maintain.js');
         const dryRun = this.dryRun || this.monitor.isPaused();
@@ -114,13 +122,17 @@ class Daemon {
           report,
           signal,
         });
-        if (!dryRun && added + closed + retired > 0) this.log.say('info', 'history', { added, closed, retired });
+        if (!dryRun && added + closed + retired > 0) {
+          this.log.say('info', 'history', { added, closed, retired });
+        }
       });
     } while (await alarm.wait(this.config.timing.interval));
   }
 
   private async serve(): Promise<void> {
-    if (!this.config.http) return;
+    if (!this.config.http) {
+      return;
+    }
     const { Site } = await import('../web/site.js');
     const dropped = (): Record<string, number> => ({
       log: this.log.output.dropped,
@@ -163,7 +175,9 @@ class Daemon {
   private keepWatch(): void {
     const everyMs = Math.min(Number(process.env.WATCHDOG_USEC) / 4000 || Infinity, 5000);
     setInterval(() => {
-      if (this.isLive()) notify('WATCHDOG=1');
+      if (this.isLive()) {
+        notify('WATCHDOG=1');
+      }
       this.log.sayDropped();
     }, everyMs).unref();
   }
@@ -175,8 +189,9 @@ class Daemon {
       this.failures.delete(what);
     } catch (error) {
       const reason = `${what} failed: ${messageOf(error)}`;
-      if (!this.stopping.signal.aborted && this.failures.get(what) !== reason)
+      if (!this.stopping.signal.aborted && this.failures.get(what) !== reason) {
         this.report({ type: 'agent.error', reason });
+      }
       this.failures.set(what, reason);
     }
   }

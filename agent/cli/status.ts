@@ -2,11 +2,11 @@ import { setTimeout } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
 import type { TrackedTask } from '../monitor/tracked-task.js';
 import { weightOf } from '../policy/space.js';
-import { count, formatBytes, formatTime } from '../policy/wording.js';
 import { type ProcessUsage, processUsage } from '../reports/process-usage.js';
 import { mountOf, type NodeReport, reportNode } from '../reports/status.js';
 import { type Survey, survey } from '../reports/survey.js';
 import { describeState, reportTask, type TaskReport } from '../reports/task-report.js';
+import { count, formatBytes, formatTime } from '../text/format.js';
 import { bar, type Cell, type CommonOptions, Progress, print, printJson, printTable } from './output.js';
 
 const [TASKS_SHOWN, USERS_SHOWN] = [30, 10];
@@ -24,13 +24,19 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
   const shown = options.all || options.json ? tasks : tasks.slice(0, TASKS_SHOWN);
   const usage = await sampleUsage(surveyed, shown);
   const reportOf = (task: TrackedTask): TaskReport => ({ ...reportTask(task, surveyed), ...usage.get(task) });
-  if (node.problems.length > 0) process.exitCode = 1;
+  if (node.problems.length > 0) {
+    process.exitCode = 1;
+  }
 
   if (options.json) {
     printJson({ type: 'node', ...node });
     disks.forEach((disk, position) => printJson({ type: 'disk', mount: mounts[position]?.diskPath, ...disk }));
-    for (const user of users) printJson({ type: 'user', ...user });
-    for (const task of shown) printJson({ type: 'task', ...reportOf(task) });
+    for (const user of users) {
+      printJson({ type: 'user', ...user });
+    }
+    for (const task of shown) {
+      printJson({ type: 'task', ...reportOf(task) });
+    }
     return;
   }
   if (surveyed.config.roots.length === 0) {
@@ -46,7 +52,9 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
       return [diskPath, disk.path, ...sizes, bar(disk.totalBytes - disk.freeBytes, disk.totalBytes)];
     }),
   );
-  if (shown.length === 0) return;
+  if (shown.length === 0) {
+    return;
+  }
   print();
   printTable(
     ['USER', '>TASKS', '>LOGS', 'OF ALL LOGS'],
@@ -64,14 +72,17 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
     ['TASK', 'JOB', 'USER', 'STATE', '>LOGS', '>LIMIT', 'OF LIMIT', '>CPU', '>MEMORY', 'EXPIRES'],
     shown.map(reportOf).map(taskCells),
   );
-  if (shown.length < tasks.length)
+  if (shown.length < tasks.length) {
     print(`… and ${count(tasks.length - shown.length, 'smaller task')}; --all lists them`, 'dim');
+  }
 }
 
 /** Twice, because CPU use is the difference between two samples. */
 export async function sampleUsage(surveyed: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
   const first = await processUsage(surveyed, tasks);
-  if (first.size === 0) return first;
+  if (first.size === 0) {
+    return first;
+  }
   await setTimeout(CPU_SAMPLE_MS);
   return processUsage(surveyed, tasks);
 }
@@ -80,8 +91,12 @@ function printNode(node: Omit<NodeReport, 'disks' | 'users'>): void {
   const limit = node.limitBytes === Infinity ? ', with cumulativeLimit off' : ` of ${formatBytes(node.limitBytes)}`;
   const line = `${count(node.tasks, 'task')}, ${node.running} running. Logs take ${formatBytes(node.usageBytes)}${limit}`;
   printTable(['', ''], [[line, bar(node.usageBytes, node.limitBytes)]]);
-  if (node.pausedUntil) print(`The agent is paused until ${formatTime(Date.parse(node.pausedUntil))}.`, 'yellow');
-  for (const problem of node.problems) print(problem, 'red');
+  if (node.pausedUntil) {
+    print(`The agent is paused until ${formatTime(Date.parse(node.pausedUntil))}.`, 'yellow');
+  }
+  for (const problem of node.problems) {
+    print(problem, 'red');
+  }
   print();
 }
 

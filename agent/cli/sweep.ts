@@ -4,7 +4,7 @@ import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
-import { count } from '../policy/wording.js';
+import { count } from '../text/format.js';
 import { type CommonOptions, notice, Progress, printJson } from './output.js';
 import { printForPeople, printForPrograms, Tally } from './sweep-report.js';
 
@@ -29,7 +29,9 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
   function onEvent(event: AgentEvent): void {
     outlets?.send(event);
     tally.add(event, !options.json);
-    if (options.json) printJson(event);
+    if (options.json) {
+      printJson(event);
+    }
   }
 
   try {
@@ -39,9 +41,15 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
     const failingRoots = [...pass.around.roots.problems.values()];
     (options.json ? printForPrograms : printForPeople)(pass, tally, history);
     // These may have been reported by an earlier sweep, and so not be among this one's events.
-    for (const { message } of failingRoots) notice(message);
-    if (pass.failures > 0) notice(`${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"`);
-    if (pass.failures + failingRoots.length > 0 || tally.historyFailed) process.exitCode = 1;
+    for (const { message } of failingRoots) {
+      notice(message);
+    }
+    if (pass.failures > 0) {
+      notice(`${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"`);
+    }
+    if (pass.failures + failingRoots.length > 0 || tally.historyFailed) {
+      process.exitCode = 1;
+    }
   } finally {
     await outlets?.close(DELIVER_WITHIN_MS);
     await monitor.close();
@@ -53,7 +61,9 @@ async function sweepHistory(
   pass: Pass,
   onEvent: (event: AgentEvent) => void,
 ): Promise<Record<string, number> | undefined> {
-  if (!history) return undefined;
+  if (!history) {
+    return undefined;
+  }
   const { maintainHistory } = await import('../history/maintain.js');
   return {
     ...(await maintainHistory(history, {

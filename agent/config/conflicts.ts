@@ -7,21 +7,30 @@ import type { Problem } from './syntax.js';
 export function conflicts(config: Config): Problem[] {
   const problems: Problem[] = [];
   const add = (key: Problem['key'], found: [string, string] | undefined): void => {
-    if (found) problems.push({ key: [...key, found[0]], message: found[1] });
+    if (found) {
+      problems.push({ key: [...key, found[0]], message: found[1] });
+    }
   };
   const { roots, history, stateDir } = config;
-  if (roots.length === 0 && !history) add([], ['roots', 'write "roots": [{ "path": "DIR" }], or set "history"']);
+  if (roots.length === 0 && !history) {
+    add([], ['roots', 'write "roots": [{ "path": "DIR" }], or set "history"']);
+  }
   roots.forEach((root, position) => add(['roots', position], rootConflict(root, roots.slice(0, position))));
   config.hooks.forEach((hook, position) => add(['hooks', position], hookConflict(hook)));
 
   const inRoot = (directory: string): boolean => roots.some((root) => contains(root.path, directory));
   const advice = 'is inside a root, where it could be taken for a task; write a directory outside every root';
-  if (inRoot(stateDir)) add([], ['stateDir', `${stateDir} ${advice}`]);
-  for (const key of ['incoming', 'done'] as const) {
-    if (history && inRoot(history[key])) add(['history'], [key, `${history[key]} ${advice}`]);
+  if (inRoot(stateDir)) {
+    add([], ['stateDir', `${stateDir} ${advice}`]);
   }
-  if (history && contains(history.done, history.incoming))
+  for (const key of ['incoming', 'done'] as const) {
+    if (history && inRoot(history[key])) {
+      add(['history'], [key, `${history[key]} ${advice}`]);
+    }
+  }
+  if (history && contains(history.done, history.incoming)) {
     add(['history'], ['incoming', 'write a directory outside "done"']);
+  }
   return problems;
 }
 
@@ -40,15 +49,21 @@ function contains(outer: string, inner: string): boolean {
 
 function rootConflict(root: Root, earlier: Root[]): [string, string] | undefined {
   const other = earlier.find((them) => contains(them.path, root.path) || contains(root.path, them.path));
-  if (other) return ['path', `overlaps the root ${other.path}; write each directory once`];
+  if (other) {
+    return ['path', `overlaps the root ${other.path}; write each directory once`];
+  }
   if (root.layout === 'yarn' && root.localDirs.length === 0) {
     return ['localDirs', 'write the directories of yarn.nodemanager.local-dirs, which show what is still running'];
   }
   if (root.localDirs.length > 0 && root.layout !== 'yarn' && root.layout !== 'hadoop') {
     return ['localDirs', 'only the "hadoop" and "yarn" layouts use it; remove it, or write one of those as "layout"'];
   }
-  if (root.pattern === undefined) return undefined;
-  if (root.layout !== 'plain') return ['pattern', 'only the "plain" layout uses it; remove it'];
+  if (root.pattern === undefined) {
+    return undefined;
+  }
+  if (root.layout !== 'plain') {
+    return ['pattern', 'only the "plain" layout uses it; remove it'];
+  }
   const fields: string[] = root.pattern.match(/\{[^}]*\}?|\}/g) ?? [];
   const levels = root.pattern.split('/');
   const valid =
@@ -61,12 +76,18 @@ function rootConflict(root: Root, earlier: Root[]): [string, string] | undefined
 }
 
 function hookConflict(hook: Hook): [string, string] | undefined {
-  if ((hook.exec === undefined) === (hook.webhook === undefined)) return ['exec', 'write either "exec" or "webhook"'];
-  if (hook.exec?.[0] === '') return ['exec', 'write the program first'];
+  if ((hook.exec === undefined) === (hook.webhook === undefined)) {
+    return ['exec', 'write either "exec" or "webhook"'];
+  }
+  if (hook.exec?.[0] === '') {
+    return ['exec', 'write the program first'];
+  }
   const stray = (hook.exec ? (['format', 'headers'] as const) : (['user'] as const)).find(
     (key) => hook[key] !== undefined,
   );
-  if (stray) return [stray, `it does not apply to ${hook.exec ? 'an "exec"' : 'a "webhook"'} hook; remove it`];
+  if (stray) {
+    return [stray, `it does not apply to ${hook.exec ? 'an "exec"' : 'a "webhook"'} hook; remove it`];
+  }
   // The URL is not repeated: it may be a secret.
   if (typeof hook.webhook === 'string' && !(/^https?:\/\//.test(hook.webhook) && URL.canParse(hook.webhook))) {
     return ['webhook', 'write a URL that starts with http:// or https://, or { "env": "VARIABLE" }'];

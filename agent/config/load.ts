@@ -2,8 +2,9 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { findNodeAtLocation, getNodeValue } from 'jsonc-parser';
 import type { Config } from '../model/config.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { conflicts } from './conflicts.js';
+import { resolveHistory } from './history.js';
 import { fileSchema } from './schema.js';
 import { describeProblem, type Problem, parseText, problemsOf } from './syntax.js';
 import { UsageError } from './usage-error.js';
@@ -15,11 +16,15 @@ const MAX_FILE_BYTES = 2 ** 20;
 /** Reads `file`, or the first of `$TASKLOGS_CONFIG`, `./agent.config.json` and the one in `/etc/tasklogs`. */
 export function loadConfig(file?: string): Config {
   const chosen = path.resolve(file ?? findConfig());
-  if (!fs.existsSync(chosen)) throw new UsageError(`${chosen}: there is no such file, or it cannot be reached`);
+  if (!fs.existsSync(chosen)) {
+    throw new UsageError(`${chosen}: there is no such file, or it cannot be reached`);
+  }
   let text: string;
   try {
     const stat = fs.statSync(chosen);
-    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) throw new Error('it must be a regular file of at most 1 MiB');
+    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) {
+      throw new Error('it must be a regular file of at most 1 MiB');
+    }
     text = new TextDecoder('utf-8', { fatal: true }).decode(fs.readFileSync(chosen));
   } catch (error) {
     throw new UsageError(`${chosen}: cannot read the configuration as UTF-8 text: ${messageOf(error)}`);
@@ -32,9 +37,13 @@ export function parseConfig(text: string, file: string): Config {
   const { tree, problems } = parseText(text);
   const refuse = (found: Problem[]): UsageError =>
     new UsageError(found.map((problem) => describeProblem(file, text, tree, problem)).join('\n'));
-  if (problems.length > 0 || !tree) throw refuse(problems);
+  if (problems.length > 0 || !tree) {
+    throw refuse(problems);
+  }
   const parsed = fileSchema.safeParse(getNodeValue(tree));
-  if (!parsed.success) throw refuse(problemsOf(parsed.error.issues));
+  if (!parsed.success) {
+    throw refuse(problemsOf(parsed.error.issues));
+  }
 
   const { roots, stateDir, hooks, http, history } = parsed.data;
   const beside = (relative: string): string => path.resolve(path.dirname(file), relative);
@@ -48,11 +57,12 @@ export function parseConfig(text: string, file: string): Config {
       exec: hook.exec?.map((word, position) => (position === 0 && word.includes('/') ? beside(word) : word)),
     })),
     http: http === 'off' ? undefined : http.listen,
-    history:
-      history === 'off' ? undefined : { ...history, incoming: beside(history.incoming), done: beside(history.done) },
+    history: history === 'off' ? undefined : resolveHistory(history, beside),
   };
   const found = conflicts(config);
-  if (found.length > 0) throw refuse(found);
+  if (found.length > 0) {
+    throw refuse(found);
+  }
   return config;
 }
 
@@ -70,7 +80,9 @@ export function loadStateDir(file?: string): string {
       : undefined;
     const named: unknown = tree && findNodeAtLocation(tree, ['stateDir'])?.value;
     const stateDir = stateDirOf(chosen, typeof named === 'string' ? named : undefined);
-    if (!tree || !fs.existsSync(`${stateDir}/last-pass.json`)) throw error;
+    if (!tree || !fs.existsSync(`${stateDir}/last-pass.json`)) {
+      throw error;
+    }
     return stateDir;
   }
 }
@@ -80,11 +92,17 @@ function stateDirOf(file: string, named: string | undefined): string {
 }
 
 function findConfig(): string {
-  if (process.env.TASKLOGS_CONFIG) return process.env.TASKLOGS_CONFIG;
+  if (process.env.TASKLOGS_CONFIG) {
+    return process.env.TASKLOGS_CONFIG;
+  }
   // A configuration names programs to run and directories to empty, so root must not pick one up from /tmp.
   const local = fs.lstatSync(CONFIG_NAME, { throwIfNoEntry: false });
-  if (local && local.uid === process.geteuid?.()) return CONFIG_NAME;
-  if (fs.existsSync(SYSTEM_FILE)) return SYSTEM_FILE;
+  if (local && local.uid === process.geteuid?.()) {
+    return CONFIG_NAME;
+  }
+  if (fs.existsSync(SYSTEM_FILE)) {
+    return SYSTEM_FILE;
+  }
   const here = local ? `./${CONFIG_NAME} belongs to another user` : `there is no ./${CONFIG_NAME}`;
   throw new UsageError(
     `no configuration: ${here}, and ${SYSTEM_FILE} is missing. Pass --config FILE, or run "tasklogs init"`,

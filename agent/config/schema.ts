@@ -1,9 +1,9 @@
 /** The one definition of the configuration file: it checks a file, and generates the JSON Schema for editors. */
 import { z } from 'zod';
 import type { EventType } from '../model/event.js';
-import { messageOf } from '../policy/wording.js';
+import { durationFrom, orOff, path, retention, text, typed } from './fields.js';
+import { historySchema } from './history.js';
 import {
-  isOff,
   parseAmount,
   parseCount,
   parseDuration,
@@ -24,34 +24,15 @@ export const EVENT_TYPES = [
   'logs.evicted',
   'node.pressure',
   'node.recovered',
+  'task.peak',
+  'task.held',
+  'task.released',
+  'disk.stalled',
+  'disk.recovered',
+  'agent.paused',
+  'agent.resumed',
   'agent.error',
 ] as const satisfies EventType[];
-
-function typed<Value>(description: string, parse: (value: Typed) => Value): z.ZodType<Value, Typed> {
-  return z
-    .union([z.string(), z.number()], { error: `write a string or a number. ${description}` })
-    .describe(description)
-    .transform((value, context) => {
-      try {
-        return parse(value);
-      } catch (error) {
-        context.addIssue({ code: 'custom', message: messageOf(error) });
-        return undefined as Value;
-      }
-    });
-}
-
-function orOff<Value>(parse: (value: Typed) => Value, off: Value): (value: Typed) => Value {
-  return (value) => (isOff(value) ? off : parse(value));
-}
-
-function durationFrom(leastMs: number, mostMs: number, range: string): (value: Typed) => number {
-  return (value) => {
-    const ms = parseDuration(value);
-    if (ms < leastMs || ms > mostMs) throw new Error(`${JSON.stringify(value)} is out of range; write ${range}`);
-    return ms;
-  };
-}
 
 function parseListen(value: Typed): { host: string; port: number } {
   const match = /^(?:(?:\[([\da-f:.]+)\]|([\w.-]+)):)?(\d{1,5})$/i.exec(String(value).trim());
@@ -61,10 +42,7 @@ function parseListen(value: Typed): { host: string; port: number } {
   return { host: match[1] ?? match[2] ?? '127.0.0.1', port: Number(match[3]) };
 }
 
-const text = z.string().regex(/^[^\0]+$/, 'write a string that is not empty');
-const path = text.regex(/^(?!~)(?!.*\$\{)/s, 'neither ~ nor ${…} is expanded here; write the path in full');
 const secret = z.union([text, z.strictObject({ env: text })], { error: 'write a string, or { "env": "VARIABLE" }' });
-const retention = orOff(durationFrom(1, Infinity, 'a time above zero, or "off" to keep for ever'), Infinity);
 const floor = (absolute: (value: Typed) => number): ((value: Typed) => ReturnType<typeof parseAmount>) =>
   orOff((value) => parseAmount(value, absolute), 0);
 
@@ -134,17 +112,10 @@ const http = z.strictObject({
   listen: typed('A host and port, such as "127.0.0.1:9713".', parseListen).prefault(9713),
 });
 
-const history = z.strictObject({
-  incoming: path.describe('Where the scheduler writes job history.'),
-  done: path.describe('The archive.'),
-  maxFilesPerDirectory: typed('The most files in one subdirectory, such as 1000.', parseCount).prefault(1000),
-  shortNames: z.boolean().describe('Give files short names when their subdirectory closes.').default(false),
-  retainFor: typed('How long days stay in the archive, such as "90 days", or "off".', retention).prefault('off'),
-});
-
 export const fileSchema = z.strictObject({
   $schema: z.string().optional(),
   roots: z.array(root).default([]),
+  rehearse: z.boolean().describe('The whole node only reports what it would do.').default(false),
   stateDir: path.describe("For the journal and the agent's other files.").optional(),
   task: taskSettings.default({}),
   map: taskSettings.default({}),
@@ -156,7 +127,7 @@ export const fileSchema = z.strictObject({
   protect: z.array(text).describe('Globs for the command lines of processes never to signal.').default([]),
   hooks: z.array(hook).default([]),
   http: z.union([z.literal('off'), http]).default('off'),
-  history: z.union([z.literal('off'), history]).default('off'),
+  history: z.union([z.literal('off'), historySchema]).default('off'),
 });
 
 export function jsonSchema(): object {

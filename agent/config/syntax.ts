@@ -36,7 +36,9 @@ export function parseText(text: string): { tree: Node | undefined; problems: Pro
   const errors: ParseError[] = [];
   const tree = parseTree(text, errors, { allowTrailingComma: true });
   const [first] = errors;
-  if (!first) return { tree, problems: tree ? repeatedKeys(tree) : [] };
+  if (!first) {
+    return { tree, problems: tree ? repeatedKeys(tree) : [] };
+  }
   const what = printParseErrorCode(first.error)
     .replace(/\B[A-Z]/g, ' $&')
     .toLowerCase();
@@ -61,7 +63,9 @@ export function problemsOf(issues: z.core.$ZodIssue[], under: Key = []): Problem
       case 'too_small':
         return say('write at least one entry');
       case 'invalid_union': {
-        if (key.length > 1) return say(issue.message);
+        if (key.length > 1) {
+          return say(issue.message);
+        }
         const section = issue.errors[1] ?? [];
         const isObject = !section.some(({ code, path }) => code === 'invalid_type' && path.length === 0);
         return isObject ? problemsOf(section, key) : say('write "off", or an object in { }');
@@ -89,7 +93,9 @@ function repeatedKeys(node: Node): Problem[] {
     const name: unknown = child.type === 'property' ? child.children?.[0]?.value : child;
     const repeated = seen.has(name);
     seen.add(name);
-    if (!repeated) return repeatedKeys(child);
+    if (!repeated) {
+      return repeatedKeys(child);
+    }
     return [{ key: [...getNodePath(node), String(name)], offset: child.offset, message: 'repeated; write it once' }];
   });
 }

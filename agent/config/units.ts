@@ -30,9 +30,13 @@ export function parseSize(value: Typed): number {
 
 /** A size above zero, or off. */
 export function parseLimit(value: Typed): number {
-  if (isOff(value)) return Infinity;
+  if (isOff(value)) {
+    return Infinity;
+  }
   const bytes = parseSize(value);
-  if (bytes === 0) throw new Error('0 could mean nothing or no limit; write a size such as "16MiB", or "off"');
+  if (bytes === 0) {
+    throw new Error('0 could mean nothing or no limit; write a size such as "16MiB", or "off"');
+  }
   return bytes;
 }
 
@@ -51,7 +55,9 @@ export function parseDuration(value: Typed): number {
 
 export function parsePercent(value: Typed): number {
   const percent = Number(/^(\d+(?:\.\d+)?)\s*%$/.exec(String(value).trim())?.[1]);
-  if (!(percent > 0 && percent <= 100)) throw wrong(value, 'a percentage', 'one above 0 and up to 100, such as "80%"');
+  if (!(percent > 0 && percent <= 100)) {
+    throw wrong(value, 'a percentage', 'one above 0 and up to 100, such as "80%"');
+  }
   return percent / 100;
 }
 
@@ -71,8 +77,9 @@ export function parseSpace(value: Typed): number {
 }
 
 export function parseCount(value: Typed): number {
-  if (!/^[1-9]\d{0,14}$/.test(String(value).trim()))
+  if (!/^[1-9]\d{0,14}$/.test(String(value).trim())) {
     throw wrong(value, 'a count', 'a whole number above 0, such as 1000');
+  }
   return Number(value);
 }
 
@@ -80,11 +87,15 @@ export function parseCount(value: Typed): number {
 export function parseTime(value: string, nowMs: number): number {
   const match = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(Z|[+-]\d\d:\d\d)?)?$/i.exec(value.trim());
   try {
-    if (!match) return nowMs - parseDuration(value.replace(/\s+ago$/, ''));
+    if (!match) {
+      return nowMs - parseDuration(value.replace(/\s+ago$/, ''));
+    }
     const [, date = '', time = '00:00', zone = 'Z'] = match;
     const ms = Date.parse(`${date}T${time}${zone.toUpperCase()}`);
     // Date rolls 30 February over into March.
-    if (!Number.isNaN(ms) && new Date(date).toISOString().startsWith(date)) return ms;
+    if (!Number.isNaN(ms) && new Date(date).toISOString().startsWith(date)) {
+      return ms;
+    }
   } catch {
     // The error below covers both forms.
   }

@@ -1,4 +1,4 @@
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 
 /** Bad usage or a bad configuration. The command line exits 2 for it. */
 export class UsageError extends Error {}

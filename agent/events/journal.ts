@@ -3,8 +3,8 @@ import fs from 'node:fs';
 import { setImmediate as nextTurn, setTimeout } from 'node:timers/promises';
 import { codeOf } from '../linux/sys.js';
 import type { AgentEvent } from '../model/event.js';
+import { parseState } from '../state/files.js';
 import type { Destination } from './log.js';
-import { parseState } from './state-files.js';
 
 const FILE = 'events.jsonl';
 const MAX_FILE_BYTES = 32 * 2 ** 20;
@@ -18,12 +18,16 @@ export class JournalWriter implements Destination {
   constructor(private readonly stateDir: string) {}
 
   write(line: string): void {
-    if (this.lines.push(line) === 1) setImmediate(() => this.flush());
+    if (this.lines.push(line) === 1) {
+      setImmediate(() => this.flush());
+    }
   }
 
   flush(): void {
     const lines = this.lines.splice(0);
-    if (lines.length === 0) return;
+    if (lines.length === 0) {
+      return;
+    }
     try {
       this.append(lines.join(''));
     } catch {
@@ -34,7 +38,9 @@ export class JournalWriter implements Destination {
   private append(text: string): void {
     const path = `${this.stateDir}/${FILE}`;
     fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
-    if ((fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0) >= MAX_FILE_BYTES) fs.renameSync(path, `${path}.1`);
+    if ((fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0) >= MAX_FILE_BYTES) {
+      fs.renameSync(path, `${path}.1`);
+    }
     const fd = fs.openSync(
       path,
       fs.constants.O_RDWR | fs.constants.O_APPEND | fs.constants.O_CREAT | fs.constants.O_NOFOLLOW,
@@ -42,8 +48,11 @@ export class JournalWriter implements Destination {
     try {
       const { size } = fs.fstatSync(fd);
       const last = Buffer.from('\n');
-      if (size === 0) fs.fchmodSync(fd, 0o644);
-      else fs.readSync(fd, last, 0, 1, size - 1);
+      if (size === 0) {
+        fs.fchmodSync(fd, 0o644);
+      } else {
+        fs.readSync(fd, last, 0, 1, size - 1);
+      }
       // A crash or a full disk may have cut the last line short.
       fs.writeFileSync(fd, last[0] === 0x0a ? text : `\n${text}`);
     } finally {
@@ -80,8 +89,9 @@ export async function* readJournal(
       const whole = chunk.subarray(0, length).lastIndexOf(0x0a) + 1 || (length === CHUNK_BYTES ? length : 0);
       if (whole > 0) {
         offset += whole;
-        if (chunk.subarray(0, whole).includes(containing))
+        if (chunk.subarray(0, whole).includes(containing)) {
           yield* eventsIn(chunk.toString('utf8', 0, whole), containing);
+        }
         await nextTurn();
       } else if (fd !== undefined && files.length > 1) {
         fs.closeSync(fd);
@@ -91,11 +101,17 @@ export async function* readJournal(
         await setTimeout(FOLLOW_MS);
         const isSame = fd !== undefined && fs.statSync(path, { throwIfNoEntry: false })?.ino === fs.fstatSync(fd).ino;
         const next = isSame ? undefined : openIfThere(path);
-        if (next !== undefined) files.push(next);
-      } else return;
+        if (next !== undefined) {
+          files.push(next);
+        }
+      } else {
+        return;
+      }
     }
   } finally {
-    for (const fd of files) fs.closeSync(fd);
+    for (const fd of files) {
+      fs.closeSync(fd);
+    }
   }
 }
 
@@ -105,7 +121,9 @@ function* eventsIn(text: string, containing: string): Generator<AgentEvent> {
       line && line.includes(containing)
         ? (parseState(line) as (Partial<AgentEvent> & { level?: string }) | null)
         : undefined;
-    if (![event?.time, event?.type, event?.reason].every((field) => typeof field === 'string')) continue;
+    if (![event?.time, event?.type, event?.reason].every((field) => typeof field === 'string')) {
+      continue;
+    }
     delete event?.level;
     yield event as AgentEvent;
   }
@@ -115,7 +133,9 @@ function openIfThere(path: string): number | undefined {
   try {
     return fs.openSync(path, 'r');
   } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
+    if (codeOf(error) === 'ENOENT') {
+      return undefined;
+    }
     throw error;
   }
 }

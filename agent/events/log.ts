@@ -1,5 +1,5 @@
 import { type Logger, pino } from 'pino';
-import { printableJson } from '../policy/wording.js';
+import { printableJson } from '../text/printable.js';
 
 export interface Destination {
   write(line: string): void;

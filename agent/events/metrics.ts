@@ -65,8 +65,14 @@ export class Metrics {
 
   constructor() {
     // A series that starts at its first increment hides that increment from `increase()`.
-    for (const type of EVENT_TYPES) for (const dry_run of ['true', 'false']) this.events.inc({ type, dry_run }, 0);
-    for (const step of Object.values(STEPS)) this.freed.inc({ step }, 0);
+    for (const type of EVENT_TYPES) {
+      for (const dry_run of ['true', 'false']) {
+        this.events.inc({ type, dry_run }, 0);
+      }
+    }
+    for (const step of Object.values(STEPS)) {
+      this.freed.inc({ step }, 0);
+    }
     this.dropped.inc({ outlet: 'hooks' }, 0);
   }
 
@@ -78,17 +84,25 @@ export class Metrics {
     limitBytes = 0,
   }: Omit<AgentEvent, 'dryRun'> & { dryRun?: boolean }): void {
     this.events.inc({ type, dry_run: String(dryRun) });
-    if (dryRun) return;
+    if (dryRun) {
+      return;
+    }
     const step = STEPS[type];
-    if (step) this.freed.inc({ step }, Math.max(0, freedBytes));
-    if (type !== 'task.killed') return;
+    if (step) {
+      this.freed.inc({ step }, Math.max(0, freedBytes));
+    }
+    if (type !== 'task.killed') {
+      return;
+    }
     this.kills.inc();
     this.overshoot.observe(Math.max(0, sizeBytes - limitBytes));
   }
 
   onHookFailure(dropped: boolean): void {
     this.hookFailures.inc();
-    if (dropped) this.dropped.inc({ outlet: 'hooks' });
+    if (dropped) {
+      this.dropped.inc({ outlet: 'hooks' });
+    }
   }
 
   setDropped(outlet: string, total: number): void {
@@ -99,16 +113,26 @@ export class Metrics {
   onPass(pass: PassResult, node: NodeSettings, durationMs: number): void {
     const { tasks, disks } = pass;
     this.duration.observe(durationMs / 1000);
-    if (pass.failures === 0 && pass.failingRoots === 0) this.lastGood.set(Date.now() / 1000);
+    if (pass.failures === 0 && pass.failingRoots === 0) {
+      this.lastGood.set(Date.now() / 1000);
+    }
     const states = { running: 0, ending: 0, finished: 0, unknown: 0 };
-    for (const { state } of tasks) if (state !== 'gone') states[state]++;
-    for (const [state, number] of Object.entries(states)) this.tasks.set({ state }, number);
+    for (const { state } of tasks) {
+      if (state !== 'gone') {
+        states[state]++;
+      }
+    }
+    for (const [state, number] of Object.entries(states)) {
+      this.tasks.set({ state }, number);
+    }
     this.usage.set(totalWeight(tasks));
     this.limit.set(cumulativeLimit(node, disks));
     this.pressure.set(pass.pressure.length);
     this.failingRoots.set(pass.failingRoots);
     this.dryRun.set(Number(pass.dryRun));
-    for (const gauge of Object.values(this.disk)) gauge.reset();
+    for (const gauge of Object.values(this.disk)) {
+      gauge.reset();
+    }
     for (const disk of disks) {
       const labels = { disk: disk.path };
       this.disk.usage.set(labels, totalWeight(tasks, { disk }));

@@ -25,7 +25,9 @@ export class PatientOutput implements Destination {
     const bytes = Buffer.from(line);
     this.queue.push(bytes);
     this.queuedBytes += bytes.length;
-    if (!this.retry) this.flush();
+    if (!this.retry) {
+      this.flush();
+    }
   }
 
   flush(): void {
@@ -36,14 +38,21 @@ export class PatientOutput implements Destination {
       try {
         written = fs.writeSync(this.fd, bytes, 0, Math.min(bytes.length, PIPE_BUF));
       } catch (error) {
-        if (codeOf(error) === 'EAGAIN') break;
+        if (codeOf(error) === 'EAGAIN') {
+          break;
+        }
         this.dropped++;
       }
       this.queuedBytes -= written;
-      if (written < bytes.length) this.queue[done] = bytes.subarray(written);
-      else done++;
+      if (written < bytes.length) {
+        this.queue[done] = bytes.subarray(written);
+      } else {
+        done++;
+      }
     }
-    if (done > 0) this.queue = this.queue.slice(done);
+    if (done > 0) {
+      this.queue = this.queue.slice(done);
+    }
     this.retry = this.queue.length > 0 ? setTimeout(() => this.flush(), RETRY_MS).unref() : undefined;
   }
 }

@@ -4,8 +4,8 @@ import path from 'node:path';
 import { UsageError } from '../config/usage-error.js';
 import { Closer } from '../linux/file.js';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
-import { messageOf } from '../policy/wording.js';
+import type { HistorySettings } from '../model/history-settings.js';
+import { messageOf } from '../text/errors.js';
 import { createArchive, openArchive, stampFormat, type Waiting, waitForLock } from './archive.js';
 import { Intake, type IntakeOptions } from './intake.js';
 import { currentDate, listDays } from './layout.js';
@@ -41,7 +41,9 @@ export async function addHistory(settings: HistorySettings, paths: string[], opt
       await writer.settle();
     }
     const groups: Group[][] = [];
-    for (const source of sources) groups.push(await findGroups(source, { ...options, done: done?.self(), pace }));
+    for (const source of sources) {
+      groups.push(await findGroups(source, { ...options, done: done?.self(), pace }));
+    }
     const today = currentDate(done ? listDays(done) : [], options.nowMs);
     const intake = closer.add(new Intake(done, writer, today, { ...options, pace }));
     await intake.take(groups.flat());
@@ -67,9 +69,14 @@ function sourcesOf(paths: string[], donePath: string, options: AddOptions): Sour
       continue;
     }
     const { root, name } = place;
-    if (isWithin(done, root)) throw new UsageError(`${given} is in the archive already; name a path outside ${done}`);
-    if (name === undefined) trees.add(root);
-    else files.set(root, (files.get(root) ?? new Set<string>()).add(name));
+    if (isWithin(done, root)) {
+      throw new UsageError(`${given} is in the archive already; name a path outside ${done}`);
+    }
+    if (name === undefined) {
+      trees.add(root);
+    } else {
+      files.set(root, (files.get(root) ?? new Set<string>()).add(name));
+    }
   }
   const isCovered = (directory: string): boolean =>
     trees.has(directory) || (directory !== '/' && isCovered(path.dirname(directory)));
@@ -82,7 +89,9 @@ function sourcesOf(paths: string[], donePath: string, options: AddOptions): Sour
 }
 
 function locate(given: string): { root: string; name?: string } {
-  if (fs.statSync(given).isDirectory()) return { root: fs.realpathSync(given) };
+  if (fs.statSync(given).isDirectory()) {
+    return { root: fs.realpathSync(given) };
+  }
   return { root: fs.realpathSync(path.dirname(given)), name: path.basename(given) };
 }
 

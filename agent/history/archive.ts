@@ -5,7 +5,8 @@ import { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
 import { lockHolder, tryLock } from '../linux/lock.js';
 import { codeOf } from '../linux/sys.js';
-import { formatDuration, messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
+import { formatDuration } from '../text/format.js';
 import { writeWhole } from './index-file.js';
 
 const FORMAT_FILE = 'format';
@@ -24,7 +25,9 @@ export function openArchive(donePath: string): Dir | undefined {
   const done = openIfPresent(donePath);
   try {
     const format = done?.readFile(FORMAT_FILE, 4096)?.bytes.toString().trim() ?? FORMAT;
-    if (format === FORMAT) return done;
+    if (format === FORMAT) {
+      return done;
+    }
     throw new Error(`it says ${JSON.stringify(format.slice(0, 40))}, and this version knows only "${FORMAT}"`);
   } catch (error) {
     done?.close();
@@ -38,16 +41,22 @@ export function createArchive(donePath: string): Dir {
 
 /** For the holder of the lock, before it changes anything. */
 export function stampFormat(done: Dir): void {
-  if (!done.stat(FORMAT_FILE)) writeWhole(done, FORMAT_FILE, `${FORMAT}\n`);
+  if (!done.stat(FORMAT_FILE)) {
+    writeWhole(done, FORMAT_FILE, `${FORMAT}\n`);
+  }
 }
 
 /** The lock lasts until `done` is closed. */
 export async function waitForLock(done: Dir, waiting: Waiting): Promise<void> {
-  if (tryLock(done)) return;
+  if (tryLock(done)) {
+    return;
+  }
   waiting.onWait?.(lockHolder(done));
   for (const deadlineMs = performance.now() + LOCK_WAIT_MS; performance.now() < deadlineMs; ) {
     await setTimeout(LOCK_POLL_MS, undefined, { signal: waiting.signal });
-    if (tryLock(done)) return;
+    if (tryLock(done)) {
+      return;
+    }
   }
   throw new Error(`another process has held the archive for ${formatDuration(LOCK_WAIT_MS)}; try again later`);
 }
@@ -56,7 +65,9 @@ function openIfPresent(directory: string): Dir | undefined {
   try {
     return Dir.open(directory);
   } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
+    if (codeOf(error) === 'ENOENT') {
+      return undefined;
+    }
     throw error;
   }
 }

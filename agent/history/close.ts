@@ -13,7 +13,9 @@ export async function closeSubdirectory(dir: Dir, entries: Entry[], shortNames: 
     const shortened = shorten(entries);
     writeIndex(dir, SPARE_INDEX, shortened);
     await finishShortening(dir, shortened, pace);
-  } else writeIndex(dir, INDEX, entries);
+  } else {
+    writeIndex(dir, INDEX, entries);
+  }
 }
 
 /** `index` comes last, so every name in one is on disk, and a spare without one marks the work as unfinished. */
@@ -21,7 +23,9 @@ export async function finishShortening(dir: Dir, spare: Entry[], pace: Pace): Pr
   // The record of the long names must be on disk before the first of them goes.
   dir.sync();
   for (const { original, stored } of spare) {
-    if (original !== stored && dir.stat(original)) dir.rename(original, stored, 'keep');
+    if (original !== stored && dir.stat(original)) {
+      dir.rename(original, stored, 'keep');
+    }
     await pace.step();
   }
   dir.sync();
@@ -33,13 +37,17 @@ function shorten(entries: Entry[]): Entry[] {
   const idOf = (entry: Entry | undefined): string | undefined => entry && parseFileName(entry.original)?.job;
   const jobs = [...byJob(entries).values()];
   const sharers = new Map<string | undefined, number>();
-  for (const [first] of jobs) sharers.set(idOf(first), (sharers.get(idOf(first)) ?? 0) + 1);
+  for (const [first] of jobs) {
+    sharers.set(idOf(first), (sharers.get(idOf(first)) ?? 0) + 1);
+  }
   return jobs.flatMap((files) => {
     const isUnique =
       sharers.get(idOf(files[0])) === 1 &&
       files.filter(({ original }) => isHistory(original)).length === 1 &&
       new Set(files.map(({ original }) => shortName(original))).size === files.length;
-    if (!isUnique) return files;
+    if (!isUnique) {
+      return files;
+    }
     return files.map((file) => ({ ...file, stored: shortName(file.stored), conf: file.conf && shortName(file.conf) }));
   });
 }
@@ -58,8 +66,11 @@ export async function joinDay(done: Dir, day: Day, pace: Pace): Promise<void> {
       draft.append(entries.map((entry) => formatLine(within(name, entry))).join(''));
     }
     dropDayIndex(done, day);
-    if (earliestMs <= latestMs) draft.publish(dayIndexName(day.date, earliestMs, latestMs));
-    else done.unlink(TEMP_INDEX);
+    if (earliestMs <= latestMs) {
+      draft.publish(dayIndexName(day.date, earliestMs, latestMs));
+    } else {
+      done.unlink(TEMP_INDEX);
+    }
   } finally {
     draft.close();
   }

@@ -15,8 +15,12 @@ type Fields = Record<string, unknown>;
 export function claimsInContent(file: File): Claims {
   const pieces = readEnds(file);
   const head = pieces[0] ?? '';
-  if (head.startsWith('Avro-Json')) return claimsInEvents(pieces);
-  if (head.startsWith('Meta ')) return claimsInRecords(pieces, true);
+  if (head.startsWith('Avro-Json')) {
+    return claimsInEvents(pieces);
+  }
+  if (head.startsWith('Meta ')) {
+    return claimsInRecords(pieces, true);
+  }
   return head.startsWith('Job') ? claimsInRecords(pieces, false) : {};
 }
 
@@ -29,7 +33,9 @@ function readEnds(file: File): string[] {
     ).map((bytes) => bytes.toString());
   const pieces = ends(lengthBytes, (start, end) => file.read({ start, end }));
   // By its magic number: a job's name may end in ".gz" too.
-  if (!pieces[0]?.startsWith('\x1f\ufffd\x08') || lengthBytes > MAX_UNZIPPED_BYTES) return pieces;
+  if (!pieces[0]?.startsWith('\x1f\ufffd\x08') || lengthBytes > MAX_UNZIPPED_BYTES) {
+    return pieces;
+  }
   const zipped = file.read({ start: 0, end: lengthBytes });
   try {
     const bytes = gunzipSync(zipped, { maxOutputLength: MAX_UNZIPPED_BYTES });
@@ -50,10 +56,14 @@ function claimsInRecords(pieces: string[], isEscaped: boolean): Claims {
       pair.lastIndex = ending.lastIndex = start.index + 'Job'.length;
       for (let match = pair.exec(text); match; match = pair.exec(text)) {
         const [, key = '', value = ''] = match;
-        if (!key.endsWith('COUNTERS')) record[key] = isEscaped ? value.replace(/\\(.)/gs, '$1') : value;
+        if (!key.endsWith('COUNTERS')) {
+          record[key] = isEscaped ? value.replace(/\\(.)/gs, '$1') : value;
+        }
         ending.lastIndex = pair.lastIndex;
       }
-      if (ending.test(text)) Object.assign(fields, record);
+      if (ending.test(text)) {
+        Object.assign(fields, record);
+      }
     }
   }
   return {
@@ -80,10 +90,15 @@ function claimsInEvents(pieces: string[]): Claims {
   for (const text of pieces) {
     for (const [line, type] of text.matchAll(/(?<=\n) *\{\s*"type"\s*:\s*"JOB_(\w+)"[^\n]*/g)) {
       const event = parseEvent(line);
-      if (!event) continue;
+      if (!event) {
+        continue;
+      }
       Object.assign(fields, event);
-      if (type === 'FINISHED') status = 'SUCCEEDED';
-      else if ('finishTime' in event) status = statusOf(event.jobStatus) ?? statusOf(type);
+      if (type === 'FINISHED') {
+        status = 'SUCCEEDED';
+      } else if ('finishTime' in event) {
+        status = statusOf(event.jobStatus) ?? statusOf(type);
+      }
     }
   }
   return {

@@ -14,14 +14,20 @@ export function describeJob(dir: Dir, files: Entry[], readContent = readClaims):
   let conf: string | undefined;
   const entries = files.map(({ original, stored }): Entry => {
     const name = parseFileName(original);
-    if (name?.kind === 'conf') conf = stored;
+    if (name?.kind === 'conf') {
+      conf = stored;
+    }
     return name?.kind === 'history'
       ? { original, stored, facts: factsOf(dir, stored, name, readContent) }
       : { original, stored };
   });
   const [best, ...others] = entries.filter(isJob).sort(bestFirst);
-  if (best) best.conf = conf;
-  for (const other of others as Entry[]) other.facts = undefined;
+  if (best) {
+    best.conf = conf;
+  }
+  for (const other of others as Entry[]) {
+    other.facts = undefined;
+  }
   return entries;
 }
 
@@ -30,7 +36,9 @@ export function readClaims(dir: Dir, stored: string): Claims {
   try {
     return using(dir.openFile(stored), claimsInContent) ?? {};
   } catch (error) {
-    if (codeOf(error) === 'EACCES') return {};
+    if (codeOf(error) === 'EACCES') {
+      return {};
+    }
     throw error;
   }
 }

@@ -24,14 +24,22 @@ export function parseFileName(name: string): FileName | undefined {
   const isChecksum = name.startsWith('.') && name.endsWith('.crc');
   const [, key, host, job = '', rest = ''] = NAME.exec(isChecksum ? name.slice(1, -4) : name) ?? [];
   const kind = key === undefined ? undefined : kindOf(rest);
-  if (key === undefined || !kind) return undefined;
+  if (key === undefined || !kind) {
+    return undefined;
+  }
   return { kind: isChecksum && kind !== 'temporary' ? 'checksum' : kind, key, job, host, rest };
 }
 
 function kindOf(rest: string): FileName['kind'] | undefined {
-  if (rest === '_conf.xml') return 'conf';
-  if (rest === '.summary') return 'summary';
-  if (TEMPORARY.test(rest)) return 'temporary';
+  if (rest === '_conf.xml') {
+    return 'conf';
+  }
+  if (rest === '.summary') {
+    return 'summary';
+  }
+  if (TEMPORARY.test(rest)) {
+    return 'temporary';
+  }
   return HISTORY.test(rest) ? 'history' : undefined;
 }
 
@@ -65,10 +73,14 @@ export function claimsInName({ host, rest }: FileName): Claims & { nameIsCut?: b
     const [, submit, user = '', name = '', finish] = rest.slice(0, -'.jhist'.length).split('-');
     return { submitMs: timeOf(submit), user: decode(user), name: decode(name), finishMs: timeOf(finish) };
   }
-  if (!rest.startsWith('_')) return {};
+  if (!rest.startsWith('_')) {
+    return {};
+  }
   const words = rest.slice(1).split('_');
   const submitMs = !host && words.length > 2 ? timeOf(words[0]) : undefined;
-  if (!host && !submitMs) return { user: decode(rest.slice(1).replace(/\.old$/, '')) };
+  if (!host && !submitMs) {
+    return { user: decode(rest.slice(1).replace(/\.old$/, '')) };
+  }
   const [user = '', ...others] = words.slice(submitMs ? 1 : 0);
   const name = decode(others.join('_'));
   return { submitMs, user: decode(user), name, nameIsCut: name.length >= MR1_NAME_LIMIT };
@@ -77,10 +89,16 @@ export function claimsInName({ host, rest }: FileName): Claims & { nameIsCut?: b
 /** Still a name that `parseFileName` reads, so that a job outlives even the loss of every index. */
 export function shortName(name: string): string {
   const parsed = parseFileName(name);
-  if (!parsed) return name;
+  if (!parsed) {
+    return name;
+  }
   const { kind, job, rest } = parsed;
-  if (kind === 'checksum') return `.${shortName(name.slice(1, -4))}.crc`;
-  if (kind !== 'history') return job + rest;
+  if (kind === 'checksum') {
+    return `.${shortName(name.slice(1, -4))}.crc`;
+  }
+  if (kind !== 'history') {
+    return job + rest;
+  }
   return job + (!rest.startsWith('_') && rest.endsWith('.jhist') ? '.jhist' : '.hist');
 }
 

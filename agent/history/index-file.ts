@@ -30,7 +30,9 @@ export async function scanIndex(
     for (let offset = 0; offset < file.stat.lengthBytes; ) {
       const length = fs.readSync(file.fd, chunk, 0, chunk.length, offset);
       const lines = chunk.subarray(0, chunk.subarray(0, length).lastIndexOf(NEWLINE) + 1);
-      if (lines.length === 0) return false;
+      if (lines.length === 0) {
+        return false;
+      }
       sound = scanLines(lines, visit, needle) && sound;
       offset += lines.length;
       await pace.step();
@@ -46,10 +48,15 @@ function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer
   for (let start = 0; start < lines.length; ) {
     const end = lines.indexOf(NEWLINE, start);
     const entry = parseLine(lines.toString('utf8', start, end));
-    if (entry) visit(entry);
-    else sound = false;
+    if (entry) {
+      visit(entry);
+    } else {
+      sound = false;
+    }
     const hit = needle ? lines.indexOf(needle, end + 1) : end;
-    if (hit < 0) break;
+    if (hit < 0) {
+      break;
+    }
     start = (needle ? lines.lastIndexOf(NEWLINE, hit) : end) + 1;
   }
   return sound;

@@ -7,7 +7,9 @@ const STORED = /^(\d{4}-\d\d-\d\d--\d{4,}\/)?[^/\0]*?job_[^/\0]+$/;
 
 export function formatLine({ original, stored, facts, conf = '' }: Entry): string {
   const names = `${escapeField(original)}\t${escapeField(stored)}`;
-  if (!facts) return `${names}\n`;
+  if (!facts) {
+    return `${names}\n`;
+  }
   const { job, user, name, status, queue, tracker, submitMs, finishMs, timeMs, nameIsCut } = facts;
   const texts = [job, user, name, status, queue, tracker].map(escapeField).join('\t');
   return `${names}\t${texts}\t${submitMs ?? ''}\t${finishMs ?? ''}\t${timeMs}\t${escapeField(conf)}\t${Number(nameIsCut)}\n`;
@@ -17,13 +19,21 @@ export function formatLine({ original, stored, facts, conf = '' }: Entry): strin
 export function parseLine(line: string): Entry | undefined {
   const fields = line.includes('\\') ? line.split('\t').map(unescapeField) : line.split('\t');
   const [original = '', stored = '', job = '', user = '', name = '', word, queue = '', tracker = ''] = fields;
-  if (!STORED.test(stored) || !STORED.test(original) || original.includes('/')) return undefined;
-  if (fields.length === 2) return { original, stored };
+  if (!STORED.test(stored) || !STORED.test(original) || original.includes('/')) {
+    return undefined;
+  }
+  if (fields.length === 2) {
+    return { original, stored };
+  }
   const [submit, finish, time, conf = '', cut] = fields.slice(8);
   const status = statusOf(word);
   const timeMs = Number(time);
-  if (fields.length !== HISTORY_FIELDS || !status || !(timeMs >= 0 && timeMs <= MAX_TIME_MS)) return undefined;
-  if (conf && (!STORED.test(conf) || conf.includes('/'))) return undefined;
+  if (fields.length !== HISTORY_FIELDS || !status || !(timeMs >= 0 && timeMs <= MAX_TIME_MS)) {
+    return undefined;
+  }
+  if (conf && (!STORED.test(conf) || conf.includes('/'))) {
+    return undefined;
+  }
   const [submitMs, finishMs, nameIsCut] = [timeOf(submit), timeOf(finish), cut === '1'];
   const facts = { job, user, name, nameIsCut, status, queue, tracker, submitMs, finishMs, timeMs };
   return { original, stored, facts, conf: conf || undefined };

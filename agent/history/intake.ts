@@ -3,7 +3,7 @@ import type { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
 import type { Pace } from '../linux/pace.js';
 import { codeOf } from '../linux/sys.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { describeJob } from './describe.js';
 import { isHistory, keyOf } from './file-names.js';
 import { type Entry, isJob } from './job.js';
@@ -56,7 +56,9 @@ export class Intake {
 
   async take(groups: Group[]): Promise<void> {
     const candidates = await this.examineAll(groups);
-    if (candidates.length === 0) return;
+    if (candidates.length === 0) {
+      return;
+    }
     // Reopening today's subdirectory sets aside what an interrupted move left there, so it comes first.
     await this.writer?.current();
     await this.findUnclaimed();
@@ -67,10 +69,15 @@ export class Intake {
     await this.takeRepeats(candidates.filter(({ group }) => this.homes.has(group.key)));
 
     const repeats: Candidate[] = [];
-    if (this.options.byFinishDate) fresh.sort((a, b) => dayNumber(a) - dayNumber(b));
+    if (this.options.byFinishDate) {
+      fresh.sort((a, b) => dayNumber(a) - dayNumber(b));
+    }
     for (const [position, candidate] of fresh.entries()) {
-      if (isFresh(candidate)) await this.takeFresh(candidate);
-      else repeats.push(candidate);
+      if (isFresh(candidate)) {
+        await this.takeFresh(candidate);
+      } else {
+        repeats.push(candidate);
+      }
       this.options.onProgress?.('Adding', position + 1, fresh.length);
       await this.options.pace.step();
     }
@@ -99,14 +106,18 @@ export class Intake {
 
   private async findUnclaimed(): Promise<void> {
     const dir = this.writer?.done.enter(UNCLAIMED);
-    if (!dir) return;
+    if (!dir) {
+      return;
+    }
     this.unclaimed = { dir, jobs: new Map() };
     this.unclaimed.jobs = byJob((await listFiles(dir, this.options.pace)).map(unrenamed));
   }
 
   /** No job is filed with a time before it was submitted, so the daemon's new jobs need only the latest days. */
   private async findHomes(candidates: Candidate[]): Promise<void> {
-    if (!this.done) return;
+    if (!this.done) {
+      return;
+    }
     const keys = new Set<string>();
     let earliestMs = Infinity;
     for (const { group, entries, timeMs = Infinity } of candidates) {
@@ -116,11 +127,14 @@ export class Intake {
     }
     const push = (entry: Entry): void => {
       const key = entry.facts && keyOf(entry.original);
-      if (key && keys.has(key)) this.homes.set(key, subdirectoryOf(entry));
+      if (key && keys.has(key)) {
+        this.homes.set(key, subdirectoryOf(entry));
+      }
     };
     for (const day of listDays(this.done)) {
-      if (!day.index || day.index.endMs > earliestMs)
+      if (!day.index || day.index.endMs > earliestMs) {
         await readDay(this.done, day, this.options.pace, () => ({ push }));
+      }
     }
   }
 
@@ -130,7 +144,9 @@ export class Intake {
     const count = (home: string): void => {
       this.homes.set(group.key, home);
       this.added++;
-      if (date < (this.earliestDate ?? '~')) this.earliestDate = date;
+      if (date < (this.earliestDate ?? '~')) {
+        this.earliestDate = date;
+      }
     };
     if (!this.writer) {
       this.options.onPlanned?.(mainPath(group), date);
@@ -159,11 +175,16 @@ export class Intake {
   /** The moves that bring back a job's companions. One that was only copied is dropped, to be copied again. */
   private async claim(from: Dir, group: Group, waiting: string[]): Promise<Move[]> {
     const dir = this.unclaimed?.dir;
-    if (!dir) return [];
+    if (!dir) {
+      return [];
+    }
     const moves: Move[] = [];
     for (const name of waiting) {
-      if (!group.names.includes(name)) moves.push({ from: dir, name, keepSource: false });
-      else if (await readIfSame(from, name, dir, name, this.options.pace)) dir.unlink(name);
+      if (!group.names.includes(name)) {
+        moves.push({ from: dir, name, keepSource: false });
+      } else if (await readIfSame(from, name, dir, name, this.options.pace)) {
+        dir.unlink(name);
+      }
     }
     return moves;
   }
@@ -173,7 +194,9 @@ export class Intake {
     const byHome = new Map<string | undefined, Candidate[]>();
     for (const candidate of candidates) {
       const home = this.homes.get(candidate.group.key);
-      if (!byHome.get(home)?.push(candidate)) byHome.set(home, [candidate]);
+      if (!byHome.get(home)?.push(candidate)) {
+        byHome.set(home, [candidate]);
+      }
     }
     let checked = 0;
     for (const [home, repeats] of byHome) {
@@ -181,9 +204,13 @@ export class Intake {
       const jobs = home && done ? byJob(await readSubdirectory(done, home, this.options.pace)) : undefined;
       for (const candidate of repeats) {
         try {
-          if (home === undefined) this.leave(candidate.group, 'unrecognised', 'no history file goes with it');
-          else if (!done || !jobs) this.present++;
-          else await this.takeRepeat(done, home, jobs, candidate);
+          if (home === undefined) {
+            this.leave(candidate.group, 'unrecognised', 'no history file goes with it');
+          } else if (!done || !jobs) {
+            this.present++;
+          } else {
+            await this.takeRepeat(done, home, jobs, candidate);
+          }
         } catch (error) {
           this.fail(candidate.group, error);
         }
@@ -203,22 +230,29 @@ export class Intake {
     for (const entry of entries) {
       const twin = archived.find(({ original }) => original === entry.original);
       const same = twin && (await readIfSame(from, entry.original, done, `${home}/${twin.stored}`, this.options.pace));
-      if (same) removals.push(() => removeUnchanged(from, entry.original, same));
-      else if (!twin) late.push(entry);
-      else throw new Conflict(`${home} already has ${entry.original}, with other content`);
+      if (same) {
+        removals.push(() => removeUnchanged(from, entry.original, same));
+      } else if (!twin) {
+        late.push(entry);
+      } else {
+        throw new Conflict(`${home} already has ${entry.original}, with other content`);
+      }
     }
     if (late.length > 0) {
       const isOpen = home.startsWith(this.today) && !done.stat(`${home}/${INDEX}`);
       const open = isOpen ? await this.writer?.current() : undefined;
-      if (open?.name === home && this.writer?.fits(open, late.length))
+      if (open?.name === home && this.writer?.fits(open, late.length)) {
         jobs.set(group.key, await this.addLate(open, from, group.key, late));
-      else if (this.writer || !isOpen)
+      } else if (this.writer || !isOpen) {
         throw new Conflict(`the job is in ${home}, which is closed or full, without ${late[0]?.original ?? ''}`);
+      }
     }
     if (this.writer && !this.options.copy && removals.length > 0) {
       // The writer that made the copies may have ended before it synced their names.
       using(done.enter(home), (dir) => dir.sync());
-      for (const remove of removals) remove();
+      for (const remove of removals) {
+        remove();
+      }
     }
     this.present++;
   }
@@ -239,9 +273,14 @@ export class Intake {
   /** One job's failure does not end the run, unless every other job would fail in the same way. */
   private fail(group: Group, error: unknown): void {
     this.options.pace.signal?.throwIfAborted();
-    if (codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT') throw error;
-    if (error instanceof StillWritten) this.leave(group, 'running', error.message || 'it is still being written');
-    else this.leave(group, error instanceof Conflict ? 'conflict' : 'failed', messageOf(error));
+    if (codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT') {
+      throw error;
+    }
+    if (error instanceof StillWritten) {
+      this.leave(group, 'running', error.message || 'it is still being written');
+    } else {
+      this.leave(group, error instanceof Conflict ? 'conflict' : 'failed', messageOf(error));
+    }
   }
 
   private leave(group: Group, kind: Left['kind'], reason: string): void {

@@ -32,18 +32,24 @@ export function listDays(done: Dir): Day[] {
   for (const { name, type } of done.entries()) {
     const subdirectory = SUBDIRECTORY.exec(name);
     const [, date, first = date, last = date] = subdirectory ?? DAY_INDEX.exec(name) ?? [];
-    if (!date || !isDate(date)) continue;
+    if (!date || !isDate(date)) {
+      continue;
+    }
     const day = days.get(date) ?? emptyDay(date);
     days.set(date, day);
     const actual = type === 'unknown' ? done.stat(name)?.type : type;
     if (subdirectory) {
       day.nextSerial = Math.max(day.nextSerial, Number(subdirectory[2]) + 1);
-      if (actual === 'directory') (subdirectory[3] ? day.retiring : day.subdirectories).push(name);
+      if (actual === 'directory') {
+        (subdirectory[3] ? day.retiring : day.subdirectories).push(name);
+      }
     } else if (actual === 'file' && isDate(first) && isDate(last)) {
       day.index = { name, startMs: Date.parse(first), endMs: Date.parse(last) + DAY_MS };
     }
   }
-  for (const day of days.values()) day.subdirectories.sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
+  for (const day of days.values()) {
+    day.subdirectories.sort((a, b) => a.length - b.length || (a < b ? -1 : 1));
+  }
   return [...days.values()].sort((a, b) => (a.date < b.date ? -1 : 1));
 }
 
@@ -72,7 +78,9 @@ export function dayIndexName(date: string, earliestMs: number, latestMs: number)
 }
 
 export function dropDayIndex(done: Dir, day: Day): void {
-  if (!day.index) return;
+  if (!day.index) {
+    return;
+  }
   done.unlink(day.index.name);
   // If a power cut brought it back, it would hide the subdirectories made since.
   done.sync();
@@ -84,10 +92,14 @@ export function makeFolder(done: Dir, name: string): Dir {
   const { mode, uid, gid } = done.self();
   const isNew = done.makeFolder(name, mode);
   const dir = done.enter(name);
-  if (!dir) throw new Error(`${name} was removed as soon as it was made`);
+  if (!dir) {
+    throw new Error(`${name} was removed as soon as it was made`);
+  }
   try {
     if (isNew) {
-      if (process.geteuid?.() === 0) sys.setOwner(dir.fd, uid, gid);
+      if (process.geteuid?.() === 0) {
+        sys.setOwner(dir.fd, uid, gid);
+      }
       sys.setMode(dir.fd, mode);
     }
     return dir;

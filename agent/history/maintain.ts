@@ -3,10 +3,10 @@ import type { Dir } from '../linux/dir.js';
 import { Closer, using } from '../linux/file.js';
 import { tryLock } from '../linux/lock.js';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
 import type { Reporter } from '../model/event.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import type { Jump } from '../policy/clock-jumps.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { createArchive, openArchive, stampFormat } from './archive.js';
 import { Intake } from './intake.js';
 import { currentDate, listDays } from './layout.js';
@@ -85,17 +85,23 @@ class Turn {
       return;
     }
     // First, because it makes the room that the rest needs on a full disk.
-    if (done) await this.retire(done);
-    if (done && !dryRun) stampFormat(done);
+    if (done) {
+      await this.retire(done);
+    }
+    if (done && !dryRun) {
+      stampFormat(done);
+    }
     const writer = done && closer.add(new Writer(done, settings, nowMs, this.pace));
     const listing = { pace: this.pace, done: done?.self(), leave: this.leave.bind(this) };
     const today = writer?.today ?? currentDate([], nowMs);
     const intake = closer.add(new Intake(done, dryRun ? undefined : writer, today, { ...listing, nowMs }));
     try {
-      if (dryRun)
+      if (dryRun) {
         counts.closed =
           writer?.overdue().filter(({ day }) => !isDue(day, settings.retainFor, nowMs, this.options.jumps)).length ?? 0;
-      else await this.attempt('cannot close a history subdirectory', async () => writer?.settle());
+      } else {
+        await this.attempt('cannot close a history subdirectory', async () => writer?.settle());
+      }
       const groups = await findGroups({ root: settings.incoming, depth: INCOMING_DEPTH }, listing);
       await intake.take(groups.filter((group) => !this.isStillRefused(group)));
     } finally {
@@ -108,7 +114,9 @@ class Turn {
     try {
       await work();
     } catch (error) {
-      if (!this.options.signal?.aborted) this.complain(this.settings.done, `${what}: ${messageOf(error)}`);
+      if (!this.options.signal?.aborted) {
+        this.complain(this.settings.done, `${what}: ${messageOf(error)}`);
+      }
     }
   }
 
@@ -118,21 +126,31 @@ class Turn {
       const due = isDue(day, this.settings.retainFor, nowMs, this.options.jumps);
       await this.attempt(`cannot retire the history of ${day.date}`, async () => {
         await this.pace.step();
-        if (!dryRun) await (due ? retireDay : finishRetiring)(done, day, this.pace);
-        if (due) this.counts.retired++;
+        if (!dryRun) {
+          await (due ? retireDay : finishRetiring)(done, day, this.pace);
+        }
+        if (due) {
+          this.counts.retired++;
+        }
       });
     }
   }
 
   private leave({ kind, path, reason, files }: Left, group?: Group): void {
     this.counts.skipped += files;
-    if (kind === 'conflict' || kind === 'failed') this.complain(path, `cannot archive job history: ${reason}`);
-    if (group && (kind === 'conflict' || kind === 'unrecognised')) this.memory.refused.set(idOf(group), stateOf(group));
+    if (kind === 'conflict' || kind === 'failed') {
+      this.complain(path, `cannot archive job history: ${reason}`);
+    }
+    if (group && (kind === 'conflict' || kind === 'unrecognised')) {
+      this.memory.refused.set(idOf(group), stateOf(group));
+    }
   }
 
   private isStillRefused(group: Group): boolean {
     const state = this.earlier?.refused.size ? this.earlier.refused.get(idOf(group)) : undefined;
-    if (state === undefined || state !== stateOf(group)) return false;
+    if (state === undefined || state !== stateOf(group)) {
+      return false;
+    }
     this.memory.refused.set(idOf(group), state);
     this.counts.skipped += group.names.length;
     return true;
@@ -140,9 +158,13 @@ class Turn {
 
   private complain(path: string, reason: string): void {
     const problem = `${path}\0${reason}`;
-    if (this.memory.problems.size >= MAX_REPORTS_PER_TURN) return;
+    if (this.memory.problems.size >= MAX_REPORTS_PER_TURN) {
+      return;
+    }
     this.memory.problems.add(problem);
-    if (this.earlier?.problems.has(problem)) return;
+    if (this.earlier?.problems.has(problem)) {
+      return;
+    }
     this.options.report({
       type: 'agent.error',
       setting: 'history',

@@ -31,11 +31,15 @@ export async function readDay<Found extends Collector>(
     const found = start();
     const present = new Set(day.subdirectories);
     const visit = (entry: Entry): unknown => present.has(subdirectoryOf(entry)) && found.push(entry);
-    if (await scanIndex(done, day.index.name, pace, visit, needle)) return found;
+    if (await scanIndex(done, day.index.name, pace, visit, needle)) {
+      return found;
+    }
   }
   const found = start();
   for (const name of day.subdirectories) {
-    for (const entry of await readSubdirectory(done, name, pace, needle)) found.push(within(name, entry));
+    for (const entry of await readSubdirectory(done, name, pace, needle)) {
+      found.push(within(name, entry));
+    }
   }
   return found;
 }
@@ -43,7 +47,9 @@ export async function readDay<Found extends Collector>(
 export async function readSubdirectory(done: Dir, name: string, pace: Pace, needle?: Buffer): Promise<Entry[]> {
   const entries = await holding(done.enter(name), async (dir) => {
     const indexed = await readIndexes(dir, pace, needle);
-    if (indexed) return indexed;
+    if (indexed) {
+      return indexed;
+    }
     // A listing can miss a file added meanwhile. Histories come last, so the second has all that the first's need.
     const keys = new Set((await listFiles(dir, pace)).filter(isHistory).map(keyOf));
     const names = (await listFiles(dir, pace)).filter((file) => keys.has(keyOf(file)));
@@ -62,7 +68,9 @@ export async function readIndex(dir: Dir, name: string, pace: Pace, needle?: Buf
 
 async function readIndexes(dir: Dir, pace: Pace, needle?: Buffer): Promise<Entry[] | undefined> {
   const index = await readIndex(dir, INDEX, pace, needle);
-  if (index) return index;
+  if (index) {
+    return index;
+  }
   const spare = await readIndex(dir, SPARE_INDEX, pace);
   const originals = new Map(spare?.map(({ stored, original }) => [stored, original]));
   const nameNow = (stored: string): string => {
@@ -77,7 +85,9 @@ export async function listFiles(dir: Dir, pace: Pace): Promise<string[]> {
   const names: string[] = [];
   for (const batch of dir.batches()) {
     for (const { name, type } of batch) {
-      if (parseFileName(name) && (type === 'unknown' ? dir.stat(name)?.type : type) === 'file') names.push(name);
+      if (parseFileName(name) && (type === 'unknown' ? dir.stat(name)?.type : type) === 'file') {
+        names.push(name);
+      }
     }
     await pace.step();
   }

@@ -2,7 +2,7 @@
 import type { Dir } from '../linux/dir.js';
 import { holding } from '../linux/file.js';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import { type Jump, onTodaysClock } from '../policy/clock-jumps.js';
 import { openArchive, type Waiting, waitForLock } from './archive.js';
 import type { Entry } from './job.js';
@@ -23,17 +23,25 @@ export interface RetiredDay {
 
 export async function* retireHistory(settings: HistorySettings, options: RetireOptions): AsyncGenerator<RetiredDay> {
   const done = openArchive(settings.done);
-  if (!done) return;
+  if (!done) {
+    return;
+  }
   try {
-    if (!options.dryRun) await waitForLock(done, options);
+    if (!options.dryRun) {
+      await waitForLock(done, options);
+    }
     const pace = new Pace(options.signal);
     for (const day of listDays(done)) {
       if (isDue(day, settings.retainFor, options.nowMs)) {
         const { jobs } = await readDay(done, day, pace, () => new JobCount());
         const retired = { date: day.date, subdirectories: day.subdirectories.length, jobs };
-        if (!options.dryRun) await retireDay(done, day, pace);
+        if (!options.dryRun) {
+          await retireDay(done, day, pace);
+        }
         yield retired;
-      } else if (!options.dryRun) await finishRetiring(done, day, pace);
+      } else if (!options.dryRun) {
+        await finishRetiring(done, day, pace);
+      }
     }
   } finally {
     done.close();
@@ -55,7 +63,9 @@ export async function retireDay(done: Dir, day: Day, pace: Pace): Promise<void> 
   for (const name of day.subdirectories) {
     await holding(done.enter(name), async (dir) => {
       // An open one may hold the only copy of a configuration whose job has yet to be archived.
-      if (!dir.stat(INDEX) && !dir.stat(SPARE_INDEX)) await setAsideUnclaimed(done, dir, pace);
+      if (!dir.stat(INDEX) && !dir.stat(SPARE_INDEX)) {
+        await setAsideUnclaimed(done, dir, pace);
+      }
     });
     done.rename(name, name + RETIRING, 'keep');
     day.retiring.push(name + RETIRING);
@@ -71,19 +81,27 @@ export async function finishRetiring(done: Dir, day: Day, pace: Pace): Promise<v
     await holding(done.enter(name), async (dir) => {
       for (const { name: file, type } of dir.entries()) {
         // The archive makes no directories in here, so one is somebody else's.
-        if ((type === 'unknown' ? dir.stat(file)?.type : type) !== 'directory') dir.unlink(file);
+        if ((type === 'unknown' ? dir.stat(file)?.type : type) !== 'directory') {
+          dir.unlink(file);
+        }
         await pace.step();
       }
     });
-    if (!done.removeFolder(name)) kept ??= name;
+    if (!done.removeFolder(name)) {
+      kept ??= name;
+    }
   }
-  if (kept) throw new Error(`${kept} holds a directory that is not the archive's; move that away`);
+  if (kept) {
+    throw new Error(`${kept} holds a directory that is not the archive's; move that away`);
+  }
 }
 
 class JobCount {
   jobs = 0;
 
   push(entry: Entry): void {
-    if (entry.facts) this.jobs++;
+    if (entry.facts) {
+      this.jobs++;
+    }
   }
 }

@@ -1,7 +1,7 @@
 import path from 'node:path';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
-import { matchesGlob } from '../policy/glob.js';
+import type { HistorySettings } from '../model/history-settings.js';
+import { matchesGlob } from '../text/glob.js';
 import { openArchive } from './archive.js';
 import { needleFor } from './index-line.js';
 import { type Entry, type Facts, isJob, isoTime, type JobEntry, type Status } from './job.js';
@@ -45,7 +45,9 @@ export async function* searchHistory(
   signal?: AbortSignal,
 ): AsyncGenerator<ArchivedJob> {
   const done = openArchive(settings.done);
-  if (!done) return;
+  if (!done) {
+    return;
+  }
   try {
     const { sinceMs = -Infinity, untilMs = Infinity } = query;
     const endMs = (day: Day): number => day.index?.endMs ?? Number.MAX_SAFE_INTEGER;
@@ -58,7 +60,9 @@ export async function* searchHistory(
     let wanted = query.limit ?? Infinity;
     let waiting: JobEntry[] = [];
     for (const [position, day] of days.entries()) {
-      if (wanted <= 0) return;
+      if (wanted <= 0) {
+        return;
+      }
       const { jobs } = await readDay(done, day, pace, () => new Matches(query, wanted), needle);
       waiting = waiting.concat(jobs).sort(newestFirst).slice(0, wanted);
       // A job goes out once no day that is still unread could hold a newer one.
@@ -84,8 +88,12 @@ class Matches {
   ) {}
 
   push(entry: Entry): void {
-    if (!isJob(entry) || !matches(this.query, entry.facts)) return;
-    if (this.jobs.push(entry) > 2 * this.limit) this.jobs = this.jobs.sort(newestFirst).slice(0, this.limit);
+    if (!isJob(entry) || !matches(this.query, entry.facts)) {
+      return;
+    }
+    if (this.jobs.push(entry) > 2 * this.limit) {
+      this.jobs = this.jobs.sort(newestFirst).slice(0, this.limit);
+    }
   }
 }
 
@@ -105,7 +113,9 @@ function matches(query: HistoryQuery, facts: Facts): boolean {
 
 /** A name that was cut also matches a glob that spells out all that is left of it, and goes on. */
 function matchesName(glob: string, { name, nameIsCut }: Facts): boolean {
-  if (matchesGlob(glob, name)) return true;
+  if (matchesGlob(glob, name)) {
+    return true;
+  }
   const start = glob.slice(0, name.length);
   return nameIsCut && !start.includes('*') && matchesGlob(start, name);
 }

@@ -5,7 +5,7 @@ import { holding, using } from '../linux/file.js';
 import type { Pace } from '../linux/pace.js';
 import { isSameFile } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { claimsInContent } from './content.js';
 import { describeJob, readClaims } from './describe.js';
 import { claimsInName, isHistory, keyOf, parseFileName } from './file-names.js';
@@ -63,8 +63,12 @@ export async function findGroups(source: Source, listing: Listing): Promise<Grou
       depth > 0 && pending.push({ relative: path.join(relative, name), depth: depth - 1 }) > 0;
     try {
       await holding(openFolder(folder), async (dir) => {
-        if (isSameFile(dir.self(), listing.done)) return;
-        for (const group of await listFolder(dir, folder, source.only, descend, listing)) found.push(group);
+        if (isSameFile(dir.self(), listing.done)) {
+          return;
+        }
+        for (const group of await listFolder(dir, folder, source.only, descend, listing)) {
+          found.push(group);
+        }
       });
     } catch (error) {
       listing.pace.signal?.throwIfAborted();
@@ -85,17 +89,24 @@ async function listFolder(
   const keys = only && new Set([...only].map(keyOf));
   for (const batch of dir.batches()) {
     for (const { name, type: listed } of batch) {
-      if (keys && !keys.has(keyOf(name))) continue;
+      if (keys && !keys.has(keyOf(name))) {
+        continue;
+      }
       const type = listed === 'unknown' ? dir.stat(name)?.type : listed;
       const parsed = parseFileName(name);
       const leave = (kind: Left['kind'], reason: string): void =>
         listing.leave({ kind, path: pathIn(folder, name), reason, files: 1 });
       if (type === 'directory') {
-        if (!descend(name)) leave('unrecognised', 'it is too deep to look in');
-      } else if (type !== 'file') leave('unrecognised', 'it is not a regular file');
-      else if (!parsed) leave('unrecognised', 'it is not named like a job history file');
-      else if (parsed.kind === 'temporary') leave('running', 'Hadoop has not given it its final name');
-      else {
+        if (!descend(name)) {
+          leave('unrecognised', 'it is too deep to look in');
+        }
+      } else if (type !== 'file') {
+        leave('unrecognised', 'it is not a regular file');
+      } else if (!parsed) {
+        leave('unrecognised', 'it is not named like a job history file');
+      } else if (parsed.kind === 'temporary') {
+        leave('running', 'Hadoop has not given it its final name');
+      } else {
         const names = groups.get(parsed.key)?.names.concat(name) ?? [name];
         groups.set(parsed.key, { folder, key: parsed.key, names });
       }
@@ -113,8 +124,9 @@ export function examine(dir: Dir, names: string[], nowMs: number): Entry[] {
   const histories = names.filter(isHistory);
   const entries = describeJob(dir, names.map(unrenamed), readIfIdle);
   const isRecent = (name: string): boolean => (dir.stat(name)?.mtimeMs ?? nowMs) > nowMs - ABANDONED_AFTER_MS;
-  if (entries.find(isJob)?.facts.status === 'UNKNOWN' && histories.some(isRecent))
+  if (entries.find(isJob)?.facts.status === 'UNKNOWN' && histories.some(isRecent)) {
     throw new StillWritten('its history has no final record, and changed in the last 7 days');
+  }
   const rank = (entry: Entry): number => (entry.facts ? 1 : histories.includes(entry.original) ? 2 : 0);
   return entries.sort((a, b) => rank(a) - rank(b));
 }
@@ -122,9 +134,13 @@ export function examine(dir: Dir, names: string[], nowMs: number): Entry[] {
 /** A history with a status in its name was written under another, so it is whole whoever has it open. */
 function readIfIdle(dir: Dir, name: string): Claims {
   const parsed = parseFileName(name);
-  if (parsed && claimsInName(parsed).status) return readClaims(dir, name);
+  if (parsed && claimsInName(parsed).status) {
+    return readClaims(dir, name);
+  }
   const claims = using(dir.openFile(name), (file) => {
-    if (hasWriter(file)) throw new StillWritten();
+    if (hasWriter(file)) {
+      throw new StillWritten();
+    }
     return claimsInContent(file);
   });
   return claims ?? {};
@@ -143,10 +159,14 @@ export class FolderHandle {
   private last: { folder: Folder; dir: Dir } | undefined;
 
   open(folder: Folder): Dir {
-    if (this.last?.folder === folder) return this.last.dir;
+    if (this.last?.folder === folder) {
+      return this.last.dir;
+    }
     this.close();
     const dir = openFolder(folder);
-    if (!dir) throw new Error('its directory is no longer there');
+    if (!dir) {
+      throw new Error('its directory is no longer there');
+    }
     this.last = { folder, dir };
     return dir;
   }

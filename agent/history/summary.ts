@@ -1,7 +1,7 @@
 /** One archived job: its summary, and its files. */
 import path from 'node:path';
 import { type File, using } from '../linux/file.js';
-import type { HistorySettings } from '../model/config.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import { openArchive } from './archive.js';
 import { readClaims } from './describe.js';
 import { claimsInName, parseFileName, shortName } from './file-names.js';

@@ -33,20 +33,30 @@ export async function transfer(moves: Move[], to: Dir, pace: Pace): Promise<() =
       }
       const source = await copy(from, name, to, pace);
       undo.unshift(() => to.unlink(name));
-      if (!keepSource) copied.push({ move, source });
+      if (!keepSource) {
+        copied.push({ move, source });
+      }
     }
   } catch (error) {
-    for (const step of undo) step();
+    for (const step of undo) {
+      step();
+    }
     throw error;
   }
   return () => {
-    if (copied.length > 0) to.sync();
-    for (const { move, source } of copied) removeUnchanged(move.from, move.name, source);
+    if (copied.length > 0) {
+      to.sync();
+    }
+    for (const { move, source } of copied) {
+      removeUnchanged(move.from, move.name, source);
+    }
   };
 }
 
 export function removeUnchanged(dir: Dir, name: string, asRead: Pick<File, 'stat'>): void {
-  if (!isUnchanged(asRead.stat, dir.stat(name))) throw new Error(`${name} changed after it was read`);
+  if (!isUnchanged(asRead.stat, dir.stat(name))) {
+    throw new Error(`${name} changed after it was read`);
+  }
   dir.unlink(name);
 }
 
@@ -55,7 +65,9 @@ export function hasWriter(file: File): boolean {
   try {
     return !file.takeLease();
   } catch (error) {
-    if (codeOf(error) === 'EACCES' || codeOf(error) === 'EINVAL') return false;
+    if (codeOf(error) === 'EACCES' || codeOf(error) === 'EINVAL') {
+      return false;
+    }
     throw error;
   }
 }
@@ -71,15 +83,25 @@ export async function readIfSame(
   const closer = new Closer();
   try {
     const [source, twin] = [closer.add(from.openFile(name)), closer.add(archive.openFile(stored))];
-    if (!source || !twin) return undefined;
-    if (hasWriter(source)) throw new StillWritten();
+    if (!source || !twin) {
+      return undefined;
+    }
+    if (hasWriter(source)) {
+      throw new StillWritten();
+    }
     const { lengthBytes, links } = source.stat;
     // Through a bind mount, a source can be the archive's only copy.
-    if (links === 1 && isUnchanged(source.stat, twin.stat)) throw new Error(`${name} is the archive's own file`);
-    if (lengthBytes !== twin.stat.lengthBytes) return undefined;
+    if (links === 1 && isUnchanged(source.stat, twin.stat)) {
+      throw new Error(`${name} is the archive's own file`);
+    }
+    if (lengthBytes !== twin.stat.lengthBytes) {
+      return undefined;
+    }
     for (let start = 0; start < lengthBytes; start += STEP_BYTES) {
       const range = { start, end: Math.min(start + STEP_BYTES, lengthBytes) };
-      if (!source.read(range).equals(twin.read(range))) return undefined;
+      if (!source.read(range).equals(twin.read(range))) {
+        return undefined;
+      }
       await pace.step();
     }
     return source;
@@ -94,14 +116,18 @@ function renameAcross(from: Dir, name: string, to: Dir): boolean {
     from.rename(name, name, 'keep', to);
     return true;
   } catch (error) {
-    if (codeOf(error) === 'EXDEV') return false;
+    if (codeOf(error) === 'EXDEV') {
+      return false;
+    }
     throw error;
   }
 }
 
 async function copy(from: Dir, name: string, to: Dir, pace: Pace): Promise<File> {
   const copied = await holding(from.openFile(name), async (source) => {
-    if (hasWriter(source)) throw new StillWritten();
+    if (hasWriter(source)) {
+      throw new StillWritten();
+    }
     const target = to.create(TEMP_COPY);
     try {
       const { lengthBytes } = source.stat;
@@ -113,7 +139,9 @@ async function copy(from: Dir, name: string, to: Dir, pace: Pace): Promise<File>
       keepAccess(source, target);
       check(sys.setMtime(target.fd, source.mtimeNs()), 'set the time of', name);
       sys.sync(target.fd);
-      if (!isUnchanged(source.stat, from.stat(name))) throw new StillWritten();
+      if (!isUnchanged(source.stat, from.stat(name))) {
+        throw new StillWritten();
+      }
       to.rename(TEMP_COPY, name, 'keep');
       return source;
     } catch (error) {
@@ -123,7 +151,9 @@ async function copy(from: Dir, name: string, to: Dir, pace: Pace): Promise<File>
       target.close();
     }
   });
-  if (!copied) throw new Error(`${name} is no longer there`);
+  if (!copied) {
+    throw new Error(`${name} is no longer there`);
+  }
   return copied;
 }
 
@@ -132,7 +162,9 @@ function keepAccess(source: File, target: File): void {
     target.takeAccessFrom(source);
   } catch (error) {
     // Only root may give a file away. Anyone else gets a copy of their own, as from `cp -p`.
-    if (codeOf(error) !== 'EPERM' || process.geteuid?.() === 0) throw error;
+    if (codeOf(error) !== 'EPERM' || process.geteuid?.() === 0) {
+      throw error;
+    }
     sys.setMode(target.fd, source.stat.mode & 0o777);
   }
 }

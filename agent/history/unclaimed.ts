@@ -14,7 +14,9 @@ export async function setAsideUnclaimed(done: Dir, dir: Dir, pace: Pace): Promis
   const keys = new Set(names.filter(isHistory).map(keyOf));
   const setAside = (name: string): boolean | undefined =>
     using(makeFolder(done, UNCLAIMED), (unclaimed) => {
-      if (unclaimed.stat(name)) return false;
+      if (unclaimed.stat(name)) {
+        return false;
+      }
       dir.rename(name, name, 'keep', unclaimed);
       return true;
     });

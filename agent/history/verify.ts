@@ -3,8 +3,8 @@ import path from 'node:path';
 import type { Dir } from '../linux/dir.js';
 import { holding } from '../linux/file.js';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
-import { count } from '../policy/wording.js';
+import type { HistorySettings } from '../model/history-settings.js';
+import { count } from '../text/format.js';
 import { openArchive, stampFormat, type Waiting, waitForLock } from './archive.js';
 import { joinDay } from './close.js';
 import { shortName } from './file-names.js';
@@ -45,10 +45,14 @@ export async function verifyHistory(settings: HistorySettings, options: VerifyOp
   const result = { subdirectories: 0, jobs: 0, problems: 0 };
   await holding(openArchive(settings.done), async (done) => {
     await waitForLock(done, options);
-    if (options.repair) stampFormat(done);
+    if (options.repair) {
+      stampFormat(done);
+    }
     const days = listDays(done);
     const verifier = new Verifier(done, settings.done, options, result, days);
-    for (const day of days) await verifier.checkDay(day);
+    for (const day of days) {
+      await verifier.checkDay(day);
+    }
   });
   return result;
 }
@@ -74,7 +78,9 @@ class Verifier {
     const joined = new Map<string, Entry[]>();
     const visit = (entry: Entry): void => {
       const local = { ...entry, stored: path.basename(entry.stored) };
-      if (!joined.get(subdirectoryOf(entry))?.push(local)) joined.set(subdirectoryOf(entry), [local]);
+      if (!joined.get(subdirectoryOf(entry))?.push(local)) {
+        joined.set(subdirectoryOf(entry), [local]);
+      }
     };
     const isSound = day.index !== undefined && (await scanIndex(this.done, day.index.name, this.pace, visit));
     let fault = isSound ? undefined : 'is damaged';
@@ -92,21 +98,27 @@ class Verifier {
       joined.delete(name);
       this.options.onProgress?.('Verifying', ++this.result.subdirectories, this.total);
     }
-    for (const name of joined.keys()) fault ??= `lists ${name}, which is gone`;
+    for (const name of joined.keys()) {
+      fault ??= `lists ${name}, which is gone`;
+    }
     const hasJobs = earliestMs <= latestMs;
     if (day.index) {
-      if (hasJobs && day.index.name !== dayIndexName(day.date, earliestMs, latestMs))
+      if (hasJobs && day.index.name !== dayIndexName(day.date, earliestMs, latestMs)) {
         fault ??= 'has the wrong dates in its name';
+      }
       const { name } = day.index;
-      if (fault)
+      if (fault) {
         await this.found(name, fault, () =>
           hasJobs ? joinDay(this.done, day, this.pace) : dropDayIndex(this.done, day),
         );
+      }
     } else if (hasJobs && !isOpen && day.date < this.today) {
       // The latest day is joined by the next writer, and none may have run since it ended.
-      if (day !== this.days.at(-1))
+      if (day !== this.days.at(-1)) {
         await this.found(`${day.date}.index`, 'is missing', () => joinDay(this.done, day, this.pace));
-      else if (this.options.repair) await joinDay(this.done, day, this.pace);
+      } else if (this.options.repair) {
+        await joinDay(this.done, day, this.pace);
+      }
     }
   }
 
@@ -115,7 +127,9 @@ class Verifier {
     const [index, spare] = [await this.readCopy(dir, INDEX), await this.readCopy(dir, SPARE_INDEX)];
     const originals = new Map<string, string>();
     for (const { original, stored } of [...joined, ...spare.entries, ...index.entries]) {
-      if (original !== stored && shortName(original) === stored) originals.set(stored, original);
+      if (original !== stored && shortName(original) === stored) {
+        originals.set(stored, original);
+      }
     }
     const files = (await listFiles(dir, this.pace)).map((stored) => ({
       original: originals.get(stored) ?? stored,
@@ -123,7 +137,9 @@ class Verifier {
     }));
     const expected = await describeFiles(dir, files, this.pace);
     const isOpen = !index.exists && !spare.exists && !day.index && name === day.subdirectories.at(-1);
-    if (isOpen) return expected;
+    if (isOpen) {
+      return expected;
+    }
 
     const needsSpare = spare.exists || expected.some(({ original, stored }) => original !== stored);
     // The spare first: until it is right, `index` may be the only record of the long names.
@@ -134,7 +150,9 @@ class Verifier {
         ] as const)
       : ([[INDEX, index]] as const)) {
       const fault = copy.isSound ? differences(copy.entries, expected) : copy.exists ? 'is damaged' : 'is missing';
-      if (!fault || (!copy.exists && expected.length === 0)) continue;
+      if (!fault || (!copy.exists && expected.length === 0)) {
+        continue;
+      }
       await this.found(`${name}/${file}`, fault, () =>
         expected.length > 0 ? writeIndex(dir, file, expected) : dir.unlink(file),
       );
@@ -150,7 +168,9 @@ class Verifier {
 
   private async found(file: string, problem: string, repair: () => Promise<void> | void): Promise<void> {
     const repaired = this.options.repair === true;
-    if (repaired) await repair();
+    if (repaired) {
+      await repair();
+    }
     this.result.problems++;
     this.options.onProblem({ path: path.join(this.donePath, file), problem, repaired });
   }
@@ -171,6 +191,8 @@ function differences(listed: Entry[], expected: Entry[]): string | undefined {
       ([verb, names, note]) =>
         `${verb} ${count(names.length, 'file')}${note} (${names[0] ?? ''}${names.length > 1 ? ', …' : ''})`,
     );
-  if (has.size < listed.length) phrases.push('lists a file twice');
+  if (has.size < listed.length) {
+    phrases.push('lists a file twice');
+  }
   return phrases.join('; ') || undefined;
 }

@@ -2,7 +2,7 @@
 import type { Dir } from '../linux/dir.js';
 import { holding } from '../linux/file.js';
 import type { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/config.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import { closeSubdirectory, finishShortening, joinDay } from './close.js';
 import { TEMP_INDEX } from './index-file.js';
 import type { Entry } from './job.js';
@@ -49,24 +49,34 @@ export class Writer {
     for (const { day, name } of this.overdue()) {
       await holding(this.done.enter(name), async (dir) => {
         const spare = await readIndex(dir, SPARE_INDEX, this.pace);
-        if (!spare) return this.closeOne({ day, name, dir, entries: await this.recover(dir) });
+        if (!spare) {
+          return this.closeOne({ day, name, dir, entries: await this.recover(dir) });
+        }
         await finishShortening(dir, spare, this.pace);
         this.closed++;
       });
     }
     const finished = this.days.filter((day) => day.date < this.today && !day.index && day.subdirectories.length > 0);
-    for (const day of finished) await joinDay(this.done, day, this.pace);
-    if (finished.length > 0) this.days = listDays(this.done);
+    for (const day of finished) {
+      await joinDay(this.done, day, this.pace);
+    }
+    if (finished.length > 0) {
+      this.days = listDays(this.done);
+    }
   }
 
   /** Today's open subdirectory, if it has one. */
   async current(): Promise<OpenSubdirectory | undefined> {
-    if (this.open?.day.date === this.today) return this.open;
+    if (this.open?.day.date === this.today) {
+      return this.open;
+    }
     await this.leave();
     const day = this.dayOf(this.today);
     const name = this.stillOpen(day);
     const dir = name === undefined ? undefined : this.done.enter(name);
-    if (name === undefined || !dir) return undefined;
+    if (name === undefined || !dir) {
+      return undefined;
+    }
     try {
       this.open = { day, name, dir, entries: await this.recover(dir) };
       return this.open;
@@ -78,9 +88,13 @@ export class Writer {
 
   /** A job with more files than a subdirectory may hold gets one to itself. */
   async roomFor(date: string, files: number): Promise<OpenSubdirectory> {
-    if (this.open?.day.date !== date) await (date === this.today ? this.current() : this.leave());
+    if (this.open?.day.date !== date) {
+      await (date === this.today ? this.current() : this.leave());
+    }
     if (this.open) {
-      if (this.open.entries.length === 0 || this.fits(this.open, files)) return this.open;
+      if (this.open.entries.length === 0 || this.fits(this.open, files)) {
+        return this.open;
+      }
       await this.closeOne(this.open);
       this.close();
     }
@@ -105,7 +119,9 @@ export class Writer {
   }
 
   private async leave(): Promise<void> {
-    if (this.open && this.open.day.date !== this.today) await this.closeOne(this.open);
+    if (this.open && this.open.day.date !== this.today) {
+      await this.closeOne(this.open);
+    }
     this.close();
   }
 
@@ -113,19 +129,25 @@ export class Writer {
     if (entries.length > 0) {
       await closeSubdirectory(dir, entries, this.settings.shortNames, this.pace);
       this.closed++;
-    } else if (this.done.removeFolder(name)) day.subdirectories = day.subdirectories.filter((other) => other !== name);
+    } else if (this.done.removeFolder(name)) {
+      day.subdirectories = day.subdirectories.filter((other) => other !== name);
+    }
   }
 
   /** Lists a subdirectory that has no index, and clears what an interrupted writer left in it. */
   private async recover(dir: Dir): Promise<Entry[]> {
-    for (const name of [TEMP_COPY, TEMP_INDEX]) dir.unlink(name);
+    for (const name of [TEMP_COPY, TEMP_INDEX]) {
+      dir.unlink(name);
+    }
     const names = await setAsideUnclaimed(this.done, dir, this.pace);
     return describeFiles(dir, names.map(unrenamed), this.pace);
   }
 
   private stillOpen(day: Day): string | undefined {
     const last = day.subdirectories.at(-1);
-    if (day.date !== this.today || day.index || last === undefined) return undefined;
+    if (day.date !== this.today || day.index || last === undefined) {
+      return undefined;
+    }
     return this.has(last, INDEX) || this.has(last, SPARE_INDEX) ? undefined : last;
   }
 
@@ -135,7 +157,9 @@ export class Writer {
 
   private dayOf(date: string): Day {
     const day = this.days.find((known) => known.date === date) ?? emptyDay(date);
-    if (!this.days.includes(day)) this.days.push(day);
+    if (!this.days.includes(day)) {
+      this.days.push(day);
+    }
     return day;
   }
 }

@@ -2,7 +2,7 @@
 import { using } from '../linux/file.js';
 import type { LogIndex } from '../model/layout.js';
 import type { Measurement, Place } from '../model/task.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { enterTask } from './places.js';
 
 export const INDEX_NAMES = ['log.index', 'log.index.cleanup'];

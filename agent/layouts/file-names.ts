@@ -1,7 +1,7 @@
 /** The names that the agent itself gives to files, and the part of telling logs apart that all layouts share. */
 import type { Root } from '../model/config.js';
 import type { FileRole } from '../model/task.js';
-import { matchesGlob } from '../policy/glob.js';
+import { matchesGlob } from '../text/glob.js';
 
 export const ROOT_MARKER = '.tasklogs-root';
 export const NOTICE = 'tasklogs.txt';
@@ -16,12 +16,18 @@ export const USUAL_LOGS = /^(stdout|stderr|syslog|debugout)$|^syslog\.|\.log(\.|
 
 /** Undefined for a file that is neither ours nor a log. A root's `logFiles` replace the layout's own `logs`. */
 export function commonRole(root: Root, folder: string, name: string, logs: RegExp): FileRole | undefined {
-  if (STAGED_NAME.test(name)) return 'staged';
-  if (name === NOTICE && !folder) return 'notice';
+  if (STAGED_NAME.test(name)) {
+    return 'staged';
+  }
+  if (name === NOTICE && !folder) {
+    return 'notice';
+  }
   const isLog = root.logFiles
     ? root.logFiles.some((glob) => matchesGlob(glob, glob.includes('/') ? `${folder}/${name}` : name))
     : logs.test(name);
-  if (!isLog) return undefined;
+  if (!isLog) {
+    return undefined;
+  }
   return COMPRESSED.test(name) ? 'compressed' : 'log';
 }
 

@@ -2,7 +2,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { UsageError } from '../config/usage-error.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { mergeProperties, type Property, parseProperties } from './hadoop-xml.js';
 
 const FILES = ['core-site.xml', 'mapred-site.xml', 'yarn-site.xml'];
@@ -31,7 +31,9 @@ export class HadoopConf {
     private readonly defined = new Map<string, string>(),
   ) {
     const files = FILES.map((name) => path.resolve(directory, name)).filter((file) => fs.existsSync(file));
-    if (files.length === 0) throw new UsageError(`${directory} is missing, or has none of ${FILES.join(', ')}`);
+    if (files.length === 0) {
+      throw new UsageError(`${directory} is missing, or has none of ${FILES.join(', ')}`);
+    }
     const properties = files.flatMap((file) => readFile(file, 0));
     this.values = mergeProperties(properties.map((one) => ({ ...one, name: NEW_NAMES.get(one.name) ?? one.name })));
     this.usesYarn =
@@ -47,8 +49,9 @@ export class HadoopConf {
   number(key: string): number | undefined {
     const text = this.get(key);
     const [, sign, digits] = /^(-?)(\d+(?:\.\d+)?|0x[\da-f]+)$/i.exec(text ?? '') ?? [];
-    if (text !== undefined && !digits)
+    if (text !== undefined && !digits) {
       throw new UsageError(`${key} is "${text}", which is not a number; correct it, or pass -D ${key}=NUMBER`);
+    }
     return digits === undefined ? undefined : Number(digits) * (sign ? -1 : 1);
   }
 
@@ -58,8 +61,9 @@ export class HadoopConf {
       .map((entry) => entry.trim().replace(/^file:(\/\/)?/, ''))
       .filter(Boolean);
     const wrong = paths.length === 0 ? '' : paths.find((entry) => !path.isAbsolute(entry));
-    if (wrong !== undefined)
+    if (wrong !== undefined) {
       throw new UsageError(`${key} has "${wrong}", which is not an absolute local path; pass -D ${key}=DIR`);
+    }
     return [...new Set(paths.map((entry) => path.resolve(entry)))];
   }
 
@@ -68,10 +72,13 @@ export class HadoopConf {
     let value = text;
     for (let done = 0; done <= MAX_SUBSTITUTIONS; done++) {
       const [variable, name = ''] = /\$\{([^ $}]+)\}/.exec(value) ?? [];
-      if (variable === undefined) return value;
+      if (variable === undefined) {
+        return value;
+      }
       const found = this.lookUp(name) ?? fromEnvironment(name);
-      if (found === undefined)
+      if (found === undefined) {
         throw new UsageError(`${key} needs ${variable}, which only Hadoop's own JVM knows; pass -D ${name}=VALUE`);
+      }
       value = value.replace(variable, () => found);
     }
     throw new UsageError(
@@ -98,9 +105,13 @@ function readFile(file: string, depth: number): Property[] {
     return fs.existsSync(target) ? readFile(target, depth + 1) : undefined;
   };
   try {
-    if (depth > MAX_INCLUDE_DEPTH) throw new Error('its includes go round in a circle');
+    if (depth > MAX_INCLUDE_DEPTH) {
+      throw new Error('its includes go round in a circle');
+    }
     const stat = fs.statSync(file);
-    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) throw new Error('it must be a regular file of at most 16 MiB');
+    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) {
+      throw new Error('it must be a regular file of at most 16 MiB');
+    }
     return parseProperties(fs.readFileSync(file), include);
   } catch (error) {
     throw error instanceof UsageError ? error : new UsageError(`${file}: ${messageOf(error).split('\n')[0] ?? ''}`);

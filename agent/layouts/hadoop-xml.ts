@@ -13,7 +13,9 @@ export type Include = (href: string) => Property[] | undefined;
 /** The properties of one of Hadoop's XML files, in order. Throws if it is not well formed. */
 export function parseProperties(bytes: Buffer, include: Include = () => []): Property[] {
   const { root } = parseXml(new TextDecoder().decode(bytes));
-  if (!root || localName(root) !== 'configuration') throw new Error('its top element is not <configuration>');
+  if (!root || localName(root) !== 'configuration') {
+    throw new Error('its top element is not <configuration>');
+  }
   return propertiesIn(root, include);
 }
 
@@ -22,8 +24,12 @@ export function mergeProperties(properties: Property[]): Map<string, string> {
   const values = new Map<string, string>();
   const finals = new Set<string>();
   for (const { name, value, final } of properties) {
-    if (value !== '' && !finals.has(name)) values.set(name, value);
-    if (final) finals.add(name);
+    if (value !== '' && !finals.has(name)) {
+      values.set(name, value);
+    }
+    if (final) {
+      finals.add(name);
+    }
   }
   return values;
 }
@@ -40,7 +46,9 @@ function propertiesIn(parent: XmlElement, include: Include): Property[] {
       case 'include': {
         const fallback = child('fallback');
         const included = include(field('href')) ?? (fallback && propertiesIn(fallback, include));
-        if (!included) throw new Error(`it includes ${field('href')}, which is not a local file that exists`);
+        if (!included) {
+          throw new Error(`it includes ${field('href')}, which is not a local file that exists`);
+        }
         return included;
       }
       default:

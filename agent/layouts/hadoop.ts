@@ -38,7 +38,9 @@ export function hadoopLayout(root: Root): Layout {
   const readJob = (job: string): (JobXml & { user?: string }) | undefined => {
     for (const { local, folder, user } of jobCaches(job)) {
       const xml = inLocalDir(local, folder, (dir) => readJobXml(dir, 'job.xml'));
-      if (xml) return { ...xml, user };
+      if (xml) {
+        return { ...xml, user };
+      }
     }
     return undefined;
   };
@@ -46,7 +48,9 @@ export function hadoopLayout(root: Root): Layout {
   /** Only where tasks run as the tracker's own user. Otherwise the owner is the user, and could forge the file. */
   const submitter = (place: Place, uid: number): string | undefined =>
     cached(submitters, `${uid} ${place.parent}`, () => {
-      if (!place.parent || uid !== rootOf(place.layout)?.self().uid) return '';
+      if (!place.parent || uid !== rootOf(place.layout)?.self().uid) {
+        return '';
+      }
       return using(enterParent(place), (dir) => readJobXml(dir, ACLS))?.properties.get('user.name') ?? '';
     }) || undefined;
 
@@ -54,17 +58,25 @@ export function hadoopLayout(root: Root): Layout {
     root,
     ownsFolders: true,
     classify(parent, name) {
-      if (ATTEMPT.test(name)) return 'task';
-      if (parent) return name === ACLS || name === `.${ACLS}.crc` ? 'attachment' : undefined;
+      if (ATTEMPT.test(name)) {
+        return 'task';
+      }
+      if (parent) {
+        return name === ACLS || name === `.${ACLS}.crc` ? 'attachment' : undefined;
+      }
       return JOB.test(name) ? 'parent' : undefined;
     },
     roleOf: (folder, name) =>
       !folder && INDEX_NAMES.includes(name) ? 'index' : (commonRole(root, folder, name, LOGS) ?? 'other'),
     identify: ({ parent, name }) => ({ id: name, job: parent || jobOf(name), kind: kindOf(name) }),
     learn({ parts: [home], home: stat, files }, claims) {
-      if (!home || !stat) return {};
+      if (!home || !stat) {
+        return {};
+      }
       const user = submitter(home, stat.uid);
-      if (claims.length === 0 && isSealed(files)) return user ? { user } : {};
+      if (claims.length === 0 && isSealed(files)) {
+        return user ? { user } : {};
+      }
       const job = jobOf(home.name);
       const xml = cached(jobFiles, job, () => readJob(job));
       const facts = { user: user ?? xml?.user, jobName: xml?.jobName, unreadable: xml?.unreadable };
@@ -87,7 +99,9 @@ export function hadoopLayout(root: Root): Layout {
     },
     parseIndex(place, bytes) {
       const index = parseLogIndex(bytes);
-      if (jobOf(index.home) !== jobOf(place.name)) throw new Error('LOG_DIR does not name an attempt of the same job');
+      if (jobOf(index.home) !== jobOf(place.name)) {
+        throw new Error('LOG_DIR does not name an attempt of the same job');
+      }
       return index;
     },
     isActive: (parent) => jobCaches(parent).length > 0,

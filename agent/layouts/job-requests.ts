@@ -39,7 +39,9 @@ export function environmentRequests(claims: Claim[]): JobRequest[] {
 }
 
 export function jobXmlRequests(properties: Map<string, string>, kind: TaskKind | undefined): JobRequest[] {
-  if (!kind) return [];
+  if (!kind) {
+    return [];
+  }
   return requestsFrom(
     (setting) => `tasklogs.${kind}.${setting}`,
     (name) => properties.get(name),
@@ -54,7 +56,9 @@ export function factsWith(facts: JobFacts, ...sources: JobRequest[][]): JobFacts
 }
 
 function bytesOf(value: unknown): number | undefined {
-  if (typeof value !== 'string' && typeof value !== 'number') return undefined;
+  if (typeof value !== 'string' && typeof value !== 'number') {
+    return undefined;
+  }
   try {
     return isOff(value) ? -1 : parseLimit(value);
   } catch {

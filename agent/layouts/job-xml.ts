@@ -19,7 +19,9 @@ export interface JobXml {
 export function readJobXml(dir: Dir, name: string): JobXml | undefined {
   try {
     const file = dir.readFile(name, MAX_JOB_XML_BYTES);
-    if (!file) return undefined;
+    if (!file) {
+      return undefined;
+    }
     const wanted = parseProperties(file.bytes).filter((property) => WANTED.test(property.name));
     const properties = mergeProperties(wanted.slice(0, 64).map((one) => ({ ...one, value: copyOf(one.value) })));
     return { properties, jobName: properties.get('mapreduce.job.name') ?? properties.get('mapred.job.name') };
@@ -50,8 +52,12 @@ export function cached<Value>(
   read: () => Value | undefined,
 ): Value | undefined {
   const value = cache.get(key) ?? read();
-  if (cache.size > MAX_CACHED) cache.clear();
-  if (value !== undefined) cache.set(key, value);
+  if (cache.size > MAX_CACHED) {
+    cache.clear();
+  }
+  if (value !== undefined) {
+    cache.set(key, value);
+  }
   return value;
 }
 

@@ -6,12 +6,18 @@ import type { LogIndex, Slice } from '../model/layout.js';
 export function parseLogIndex(bytes: Buffer): Pick<LogIndex, 'home' | 'slices' | 'withSlice'> {
   const lines = bytes.toString('latin1').split('\n');
   const location = /^LOG_DIR:\s*(\S.*?)\s*$/.exec(lines[0] ?? '')?.[1];
-  if (location === undefined) throw new Error('it does not start with LOG_DIR: and a directory');
+  if (location === undefined) {
+    throw new Error('it does not start with LOG_DIR: and a directory');
+  }
   const slices = new Map<string, Slice>();
   lines.forEach((line, position) => {
-    if (position === 0 || line.trim() === '') return;
+    if (position === 0 || line.trim() === '') {
+      return;
+    }
     const [, log, start, length] = /^([\w.]+): ?(\d{1,15}) (-1|\d{1,15})\s*$/.exec(line) ?? [];
-    if (log === undefined || slices.has(log)) throw new Error(`line ${position + 1} is not "name:start length"`);
+    if (log === undefined || slices.has(log)) {
+      throw new Error(`line ${position + 1} is not "name:start length"`);
+    }
     slices.set(log, { start: Number(start), length: Number(length) });
   });
   return {

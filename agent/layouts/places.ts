@@ -16,13 +16,19 @@ const openRoots = new WeakMap<Layout, { dir: Dir; realPaths: string[] }>();
 export function openRoot(layout: Layout): Dir {
   const { path, localDirs } = layout.root;
   closeRoot(layout);
-  if (!fs.existsSync(path)) throw new Error(`the root ${path} is missing, or cannot be reached`);
+  if (!fs.existsSync(path)) {
+    throw new Error(`the root ${path} is missing, or cannot be reached`);
+  }
   const network = networkFilesystem(path);
-  if (network) throw new Error(`the root ${path} is on ${network}, where other machines' writers cannot be seen`);
+  if (network) {
+    throw new Error(`the root ${path} is on ${network}, where other machines' writers cannot be seen`);
+  }
   const dir = Dir.open(path);
   const linked = layout.followLink ? localDirs.map((local) => `${local}/userlogs`) : [];
   openRoots.set(layout, { dir, realPaths: [path, ...linked].map((base) => `${realPath(base)}/`) });
-  if (isMarked(layout)) return dir;
+  if (isMarked(layout)) {
+    return dir;
+  }
   closeRoot(layout);
   throw new Error(`the root ${path} has no ${ROOT_MARKER} file; if it holds only tasks, run "tasklogs init ${path}"`);
 }
@@ -36,12 +42,16 @@ export function isMarked(layout: Layout): boolean {
 
 /** Creates and marks a plain root, unless something is there already. */
 export function createRoot(path: string): void {
-  if (fs.mkdirSync(path, { recursive: true, mode: 0o755 }) !== undefined) markRoot(path);
+  if (fs.mkdirSync(path, { recursive: true, mode: 0o755 }) !== undefined) {
+    markRoot(path);
+  }
 }
 
 export function markRoot(path: string): void {
   const text = 'tasklogs cuts and removes the directories here. Remove this file to stop that.\n';
-  if (!fs.existsSync(`${path}/${ROOT_MARKER}`)) fs.writeFileSync(`${path}/${ROOT_MARKER}`, text, { flag: 'wx' });
+  if (!fs.existsSync(`${path}/${ROOT_MARKER}`)) {
+    fs.writeFileSync(`${path}/${ROOT_MARKER}`, text, { flag: 'wx' });
+  }
 }
 
 export function closeRoot(layout: Layout): void {
@@ -74,7 +84,9 @@ export function enterParent({ layout, parent }: Place): Dir | undefined {
 /** Where a task's directory really is, if it is a link that the layout trusts. */
 export function linkTarget(place: Place): { base: string; path: string } | undefined {
   const { layout, parent, name } = place;
-  if (!layout.followLink || layout.root.localDirs.length === 0) return undefined;
+  if (!layout.followLink || layout.root.localDirs.length === 0) {
+    return undefined;
+  }
   const target = rootOf(layout)?.readLink(join(parent, name));
   return target === undefined ? undefined : layout.followLink(place, target);
 }
@@ -83,12 +95,16 @@ export function linkTarget(place: Place): { base: string; path: string } | undef
 export function enterTask(place: Place, folder = ''): Dir | undefined {
   try {
     const link = linkTarget(place);
-    if (link) return using(Dir.open(link.base), (base) => base.enter(join(link.path, folder)));
+    if (link) {
+      return using(Dir.open(link.base), (base) => base.enter(join(link.path, folder)));
+    }
     return rootOf(place.layout)?.enter(join(join(place.parent, place.name), folder));
   } catch (error) {
     const cause = { ELOOP: "a link that does not lead to the root's localDirs", EXDEV: 'a mount point' };
     const code = codeOf(error);
-    if (code === 'ENOTDIR' || code === 'ENOENT') return undefined;
+    if (code === 'ENOTDIR' || code === 'ENOENT') {
+      return undefined;
+    }
     throw code === 'ELOOP' || code === 'EXDEV' ? new Error(`${join(place.name, folder)} is ${cause[code]}`) : error;
   }
 }
@@ -97,13 +113,19 @@ export function enterTask(place: Place, folder = ''): Dir | undefined {
 export function locate(layouts: Layout[], path: string): { place: Place; rest: string } | undefined {
   for (const layout of layouts) {
     const base = openRoots.get(layout)?.realPaths.find((real) => path.startsWith(real));
-    if (base === undefined) continue;
+    if (base === undefined) {
+      continue;
+    }
     const names = path.slice(base.length).split('/');
     let parent = '';
     for (const [depth, name] of names.entries()) {
       const kind = layout.classify(parent, name);
-      if (kind === 'task') return { place: { layout, parent, name }, rest: names.slice(depth + 1).join('/') };
-      if (kind !== 'parent') break;
+      if (kind === 'task') {
+        return { place: { layout, parent, name }, rest: names.slice(depth + 1).join('/') };
+      }
+      if (kind !== 'parent') {
+        break;
+      }
       parent = join(parent, name);
     }
   }

@@ -23,7 +23,9 @@ export function plainLayout(root: Root): Layout {
     ownsFolders: true,
     classify(parent, name) {
       const depth = parent ? parent.split('/').length : 0;
-      if (isHidden(name) || !levels[depth]?.test(name)) return undefined;
+      if (isHidden(name) || !levels[depth]?.test(name)) {
+        return undefined;
+      }
       return depth === levels.length - 1 ? 'task' : 'parent';
     },
     roleOf: (folder, name) =>
@@ -37,7 +39,9 @@ export function plainLayout(root: Root): Layout {
       return { id: fields.task ?? name, user: fields.user, job: fields.job };
     },
     learn(measured, claims) {
-      if (claims.length === 0 && !topFile(measured, TASK_FILE)) return {};
+      if (claims.length === 0 && !topFile(measured, TASK_FILE)) {
+        return {};
+      }
       const { requests = [], ...facts } = readTaskJson(measured);
       if ((topFile(measured, PID_FILE)?.stat.lengthBytes ?? 0) > MAX_PID_FILE_BYTES) {
         facts.unreadable ??= `${PID_FILE} is over the limit of ${MAX_PID_FILE_BYTES} bytes`;
@@ -47,8 +51,9 @@ export function plainLayout(root: Root): Layout {
     claims(measured, processes) {
       const claims = claimsByOutput(measured, processes);
       const file = topFile(measured, PID_FILE);
-      if (file?.stat.type !== 'file' || file.stat.links > 1 || file.stat.lengthBytes > MAX_PID_FILE_BYTES)
+      if (file?.stat.type !== 'file' || file.stat.links > 1 || file.stat.lengthBytes > MAX_PID_FILE_BYTES) {
         return claims;
+      }
       const pidFile = using(enterTask(file.place), (dir) => dir.readFile(PID_FILE, MAX_PID_FILE_BYTES));
       return [...claims, ...claimByPidFile(pidFile, [pidFile?.stat.uid ?? -1], processes)];
     },
@@ -73,10 +78,14 @@ function levelMatcher(level: string): RegExp {
 function readTaskJson(measured: Measurement): JobFacts {
   try {
     const bytes = readTaskFile(measured, TASK_FILE, MAX_TASK_FILE_BYTES);
-    if (!bytes) return {};
+    if (!bytes) {
+      return {};
+    }
     const problems: ParseError[] = [];
     const tree = parseTree(new TextDecoder().decode(bytes), problems, { allowTrailingComma: true });
-    if (tree?.type !== 'object' || problems.length > 0) throw new Error('not an object');
+    if (tree?.type !== 'object' || problems.length > 0) {
+      throw new Error('not an object');
+    }
     // People also type `retainsize` and `retain_size`.
     const typed = Object.entries(getNodeValue(tree) as Record<string, unknown>);
     const values = Object.fromEntries(typed.map(([key, value]) => [key.toLowerCase().replace(/[_-]/g, ''), value]));

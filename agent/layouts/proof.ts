@@ -22,7 +22,9 @@ export function claimsByOutput({ files }: Measurement, processes: Processes): Cl
   for (const file of files) {
     for (const { pid } of processes.using(file.stat.inode)) {
       const process = claims.get(pid)?.proven ? undefined : processes.reread(pid);
-      if (!process?.outputs.some((output) => isOpenLog(output, file) && isForWriting(output))) continue;
+      if (!process?.outputs.some((output) => isOpenLog(output, file) && isForWriting(output))) {
+        continue;
+      }
       const proven = isLog(file) || files.every((other) => sizeOf(other.stat) <= sizeOf(file.stat));
       claims.set(pid, { process, proven });
     }
@@ -36,7 +38,9 @@ export function outputPaths(process: Process): string[] {
 
 /** A task can hard-link someone else's stdout into its own directory, so with two names the path must agree too. */
 export function isOpenLog(open: OpenFile, log: TaskFile): boolean {
-  if (open.inode !== log.stat.inode || open.device !== log.stat.device) return false;
+  if (open.inode !== log.stat.inode || open.device !== log.stat.device) {
+    return false;
+  }
   const found = log.stat.links > 1 ? locate([log.place.layout], open.path)?.place : log.place;
   return found !== undefined && isSamePlace(found, log.place);
 }
@@ -49,7 +53,9 @@ export function claimByPidFile(
 ): Claim[] {
   const pid = Number(/^\s*([1-9]\d{0,6})\s*$/.exec(pidFile?.bytes.toString() ?? '')?.[1]);
   const named = pid > 1 && pid !== process.pid ? processes.reread(pid) : undefined;
-  if (!pidFile || !named || !uidsOf(pid).some((uid) => owners.includes(uid))) return [];
+  if (!pidFile || !named || !uidsOf(pid).some((uid) => owners.includes(uid))) {
+    return [];
+  }
   const startedMs = Date.now() - (uptimeTicks() - named.startTicks) * TICK_MS;
   return startedMs > pidFile.stat.ctimeMs + START_SLACK_MS ? [] : [{ process: named, proven: true, byPidFile: true }];
 }

@@ -13,14 +13,18 @@ export function sparkWorkDir(home: string, defined = new Map<string, string>()):
     );
     const [, quoted, literal, bare, rest = ''] = [...text.matchAll(assignment)].at(-1) ?? [];
     const value = quoted ?? bare;
-    if (known !== undefined || value === undefined || depth > 8) return known ?? literal;
+    if (known !== undefined || value === undefined || depth > 8) {
+      return known ?? literal;
+    }
     return `${value}${rest.replace(/;.*/, '')}`.replace(
       /\$\{(\w+)\}|\$(\w+)/g,
       (whole, a?: string, b?: string) => expand(a ?? b ?? '', depth + 1) ?? whole,
     );
   };
   const directory = expand('SPARK_WORKER_DIR', 0) ?? process.env.SPARK_WORKER_DIR ?? path.resolve(home, 'work');
-  if (path.isAbsolute(directory) && !/[$`"']/.test(directory)) return path.resolve(directory);
+  if (path.isAbsolute(directory) && !/[$`"']/.test(directory)) {
+    return path.resolve(directory);
+  }
   throw new UsageError(
     `SPARK_WORKER_DIR is "${directory}", which takes a shell to work out; pass -D SPARK_WORKER_DIR=DIR`,
   );
@@ -35,8 +39,9 @@ export function sparkProperty(home: string, key: string): string | undefined {
 }
 
 function sparkFile(home: string, name: string): string {
-  if (!fs.existsSync(path.join(home, 'bin/spark-class')))
+  if (!fs.existsSync(path.join(home, 'bin/spark-class'))) {
     throw new UsageError(`${home} has no bin/spark-class, so it is not Spark's home`);
+  }
   const file = path.join(process.env.SPARK_CONF_DIR ?? path.join(home, 'conf'), name);
   return fs.existsSync(file) ? new TextDecoder().decode(fs.readFileSync(file)) : '';
 }

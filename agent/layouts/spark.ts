@@ -17,8 +17,12 @@ export function sparkLayout(root: Root): Layout {
     root,
     ownsFolders: false,
     classify(parent, name) {
-      if (parent) return /^\d+$/.test(name) ? 'task' : undefined;
-      if (/^driver-\d+-\d+$/.test(name)) return 'task';
+      if (parent) {
+        return /^\d+$/.test(name) ? 'task' : undefined;
+      }
+      if (/^driver-\d+-\d+$/.test(name)) {
+        return 'task';
+      }
       return /^app-\d+-\d+$/.test(name) ? 'parent' : undefined;
     },
     roleOf: (folder, name) => commonRole(root, folder, name, LOGS),
@@ -26,7 +30,9 @@ export function sparkLayout(root: Root): Layout {
     learn: (_measured, claims) => factsWith({}, environmentRequests(claims)),
     // The worker holds every executor's logs, so holding one proves nothing.
     claims({ parts: [home], home: stat }, processes) {
-      if (!home || !stat) return [];
+      if (!home || !stat) {
+        return [];
+      }
       return [...processes.using(stat.inode)].flatMap(({ pid }): Claim[] => {
         const process = processes.reread(pid);
         const cwd = statThrough(`/proc/${pid}/cwd`);
@@ -42,7 +48,9 @@ export function sparkLayout(root: Root): Layout {
 function isLaunchedFor({ parent, name }: Place, { pid }: Process): boolean {
   const words = commandLine(pid);
   const option = (flag: string): string | undefined => (words.includes(flag) ? words[words.indexOf(flag) + 1] : '');
-  if (!parent) return words.includes('org.apache.spark.deploy.worker.DriverWrapper');
+  if (!parent) {
+    return words.includes('org.apache.spark.deploy.worker.DriverWrapper');
+  }
   return (
     words.includes('org.apache.spark.executor.CoarseGrainedExecutorBackend') &&
     option('--app-id') === parent &&

@@ -18,7 +18,9 @@ export function openTaskFile(file: TaskFile, flags: number = fs.constants.O_RDON
   const open = file.descriptor
     ? File.behind(file.descriptor, flags)
     : using(enterTask(file.place, file.folder), (dir) => dir.openFile(file.name, flags));
-  if (isSameFile(file.stat, open?.stat)) return open;
+  if (isSameFile(file.stat, open?.stat)) {
+    return open;
+  }
   open?.close();
   return undefined;
 }
@@ -48,20 +50,32 @@ export function addUnseenLogs(measured: Measurement, places: Place[], open: Open
   const layouts = [...new Set(places.map((place) => place.layout))];
   return open.filter((file) => {
     const found = file.unlinked || measured.excess ? locate(layouts, file.path) : undefined;
-    if (!found || !places.some((place) => isSamePlace(place, found.place))) return false;
+    if (!found || !places.some((place) => isSamePlace(place, found.place))) {
+      return false;
+    }
     const [folder, name] = [path.dirname(found.rest).replace(/^\.$/, ''), path.basename(found.rest)];
     const stat = statThrough(file.descriptor);
-    if (stat?.inode !== file.inode || stat.device !== file.device || stat.links > (measured.excess ? 1 : 0))
+    if (stat?.inode !== file.inode || stat.device !== file.device || stat.links > (measured.excess ? 1 : 0)) {
       return false;
-    if (found.place.layout.roleOf(folder, name) !== 'log' || !isForWriting(file)) return false;
-    if (measured.files.some((known) => isSameFile(stat, known.stat))) return true;
+    }
+    if (found.place.layout.roleOf(folder, name) !== 'log' || !isForWriting(file)) {
+      return false;
+    }
+    if (measured.files.some((known) => isSameFile(stat, known.stat))) {
+      return true;
+    }
 
     measured.files.push({ place: found.place, folder, name, role: 'log', stat, descriptor: file.descriptor });
-    if (stat.links > 0) return true;
+    if (stat.links > 0) {
+      return true;
+    }
     measured.sizeBytes += sizeOf(stat);
     const part = measured.parts.find((candidate) => isSamePlace(candidate, found.place));
-    if (part) part.allocatedBytes += stat.allocatedBytes;
-    else measured.parts.push({ ...found.place, device: stat.device, allocatedBytes: stat.allocatedBytes, inodes: 1 });
+    if (part) {
+      part.allocatedBytes += stat.allocatedBytes;
+    } else {
+      measured.parts.push({ ...found.place, device: stat.device, allocatedBytes: stat.allocatedBytes, inodes: 1 });
+    }
     return true;
   });
 }

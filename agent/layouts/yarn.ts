@@ -35,14 +35,18 @@ export function yarnLayout(root: Root, peers: Layout[]): Layout {
     root,
     ownsFolders: true,
     classify(parent, name) {
-      if (parent) return CONTAINER.test(name) ? 'task' : undefined;
+      if (parent) {
+        return CONTAINER.test(name) ? 'task' : undefined;
+      }
       return APPLICATION.test(name) ? 'parent' : undefined;
     },
     roleOf: (folder, name) => (name === SCRIPT ? undefined : commonRole(root, folder, name, USUAL_LOGS)) ?? 'other',
     identify: ({ parent, name }) => ({ id: name, job: parent }),
     learn(measured, claims) {
       const [home] = measured.parts;
-      if (!home || (claims.length === 0 && isSealed(measured.files))) return {};
+      if (!home || (claims.length === 0 && isSealed(measured.files))) {
+        return {};
+      }
       const script = launchScript(measured);
       const variables = new Map(
         [...script.matchAll(/^export (\w+)="(.{0,256})"$/gm)].map(([, k = '', v = '']) => [k, v]),
@@ -62,7 +66,9 @@ export function yarnLayout(root: Root, peers: Layout[]): Layout {
     claims(measured, processes) {
       const [home] = measured.parts;
       const claims = claimsByOutput(measured, processes);
-      if (!home || !applications()?.has(home.parent)) return claims;
+      if (!home || !applications()?.has(home.parent)) {
+        return claims;
+      }
       const pidFile = root.localDirs
         .map((local) =>
           inLocalDir(local, `nmPrivate/${home.parent}/${home.name}`, (dir) =>
@@ -79,7 +85,9 @@ export function yarnLayout(root: Root, peers: Layout[]): Layout {
     isActive: (parent) => applications()?.has(parent) ?? true,
     holds(parent) {
       const active = applications()?.has(parent);
-      if (active === undefined) return 'none of localDirs can be read, so its application may still be on the node';
+      if (active === undefined) {
+        return 'none of localDirs can be read, so its application may still be on the node';
+      }
       return active ? 'its application is still on the node, so YARN has not uploaded its logs' : undefined;
     },
   };
@@ -89,9 +97,13 @@ function listApplications(localDirs: string[]): Map<string, string | undefined> 
   const readable = localDirs.filter((local) => namesIn(local, ''));
   const users = new Map<string, string | undefined>();
   for (const local of readable) {
-    for (const name of namesIn(local, 'nmPrivate') ?? []) users.set(name, users.get(name));
+    for (const name of namesIn(local, 'nmPrivate') ?? []) {
+      users.set(name, users.get(name));
+    }
     for (const user of namesIn(local, 'usercache') ?? []) {
-      for (const name of namesIn(local, `usercache/${user}/appcache`) ?? []) users.set(name, user);
+      for (const name of namesIn(local, `usercache/${user}/appcache`) ?? []) {
+        users.set(name, user);
+      }
     }
   }
   return readable.length > 0 ? users : undefined;
@@ -112,7 +124,9 @@ function readJob({ localDirs }: Root, user: string, { parent, name }: Place): Jo
   for (const local of localDirs) {
     const xml = inLocalDir(local, `${application}/${name}`, (dir) => {
       const target = dir.readLink('job.xml');
-      if (target === undefined) return readJobXml(dir, 'job.xml');
+      if (target === undefined) {
+        return readJobXml(dir, 'job.xml');
+      }
       const [, disk = '', entry = ''] =
         /^(.*)\/usercache\/[^/]+\/appcache\/[^/]+\/(filecache\/\d+)\/job\.xml$/.exec(target) ?? [];
       const base = localDirs.find((other) => other === disk || realPath(other) === disk);
@@ -120,7 +134,9 @@ function readJob({ localDirs }: Root, user: string, { parent, name }: Place): Jo
         ? undefined
         : inLocalDir(base, `${application}/${entry}`, (cache) => readJobXml(cache, 'job.xml'));
     });
-    if (xml) return xml;
+    if (xml) {
+      return xml;
+    }
   }
   return undefined;
 }

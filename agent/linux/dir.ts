@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { constants } from 'node:os';
 import type { FileStat } from '../model/file.js';
-import { formatBytes } from '../policy/wording.js';
+import { formatBytes } from '../text/format.js';
 import { File, using } from './file.js';
 import { fromKernel } from './names.js';
 import { statAt, statOf } from './stat.js';
@@ -55,18 +55,25 @@ export class Dir {
 
   /** In batches, so that a directory of any size takes little memory. */
   *batches(): Generator<Entry[]> {
-    if (this.listed) check(look.seek(this.fd, 0, 0), 'rewind');
+    if (this.listed) {
+      check(look.seek(this.fd, 0, 0), 'rewind');
+    }
     this.listed = true;
     for (;;) {
       const length = look.list(this.fd, scratch);
-      if (length === -ENOENT || check(length, 'list') === 0) return;
+      if (length === -ENOENT || check(length, 'list') === 0) {
+        return;
+      }
       const batch: Entry[] = [];
       for (let offset = 0; offset < length; offset += scratch.readUInt16LE(offset + 16)) {
         const start = offset + 19;
         let end = start;
-        while (scratch[end] !== 0) end++;
-        if (scratch[start] === 0x2e && (end === start + 1 || (end === start + 2 && scratch[start + 1] === 0x2e)))
+        while (scratch[end] !== 0) {
+          end++;
+        }
+        if (scratch[start] === 0x2e && (end === start + 1 || (end === start + 2 && scratch[start + 1] === 0x2e))) {
           continue;
+        }
         batch.push({ name: fromKernel(scratch, start, end), type: ENTRY_TYPES[scratch[offset + 18] ?? 0] ?? 'other' });
       }
       yield batch;
@@ -74,13 +81,17 @@ export class Dir {
   }
 
   *entries(): Generator<Entry> {
-    for (const batch of this.batches()) yield* batch;
+    for (const batch of this.batches()) {
+      yield* batch;
+    }
   }
 
   /** Undefined if it is missing or is not a link. */
   readLink(name: string): string | undefined {
     const length = look.readLink(this.fd, name, scratch);
-    if (length === -ENOENT || length === -EINVAL) return undefined;
+    if (length === -ENOENT || length === -EINVAL) {
+      return undefined;
+    }
     return fromKernel(scratch, 0, check(length, 'read the link', name));
   }
 
@@ -92,7 +103,9 @@ export class Dir {
 
   readFile(name: string, maxBytes: number): { bytes: Buffer; stat: FileStat } | undefined {
     return using(this.openFile(name), (file) => {
-      if (file.stat.lengthBytes > maxBytes) throw new Error(`${name} is over the limit of ${formatBytes(maxBytes)}`);
+      if (file.stat.lengthBytes > maxBytes) {
+        throw new Error(`${name} is over the limit of ${formatBytes(maxBytes)}`);
+      }
       return { bytes: file.read({ start: 0, end: file.stat.lengthBytes }), stat: file.stat };
     });
   }
@@ -112,13 +125,17 @@ export class Dir {
   /** Missing counts as done. */
   unlink(name: string): void {
     const result = sys.unlink(this.fd, name, 0);
-    if (result !== -ENOENT) check(result, 'remove', name);
+    if (result !== -ENOENT) {
+      check(result, 'remove', name);
+    }
   }
 
   /** False if it is not empty. */
   removeFolder(name: string): boolean {
     const result = sys.unlink(this.fd, name, AT_REMOVEDIR);
-    if (result === -ENOTEMPTY || result === -EEXIST) return false;
+    if (result === -ENOTEMPTY || result === -EEXIST) {
+      return false;
+    }
     return result === -ENOENT || check(result, 'remove', name) === 0;
   }
 
@@ -130,10 +147,14 @@ export class Dir {
   /** For an agent that is not root: lets it list and empty a subdirectory that its own user has locked. */
   unlock(name: string): void {
     const pinned = look.open(this.fd, name, O_PATH | O_DIRECTORY, CONFINED);
-    if (pinned < 0) return;
+    if (pinned < 0) {
+      return;
+    }
     try {
       const { uid, mode } = statOf(pinned);
-      if (uid === process.geteuid?.() && (mode & 0o700) !== 0o700) sys.setMode(pinned, mode | 0o700);
+      if (uid === process.geteuid?.() && (mode & 0o700) !== 0o700) {
+        sys.setMode(pinned, mode | 0o700);
+      }
     } finally {
       look.close(pinned);
     }
@@ -145,5 +166,9 @@ export class Dir {
 
   close(): void {
     look.close(this.fd);
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
   }
 }

@@ -25,7 +25,9 @@ export class File implements Content {
   static reopen(pinned: number, flags: number, name: string): File {
     try {
       const stat = statOf(pinned);
-      if (stat.type !== 'file') throw new Error(`${name} is not a regular file`);
+      if (stat.type !== 'file') {
+        throw new Error(`${name} is not a regular file`);
+      }
       // Without O_NONBLOCK, a task could hold us for 45 s with a lease of its own.
       const fd = look.open(AT_FDCWD, `/proc/self/fd/${pinned}`, flags | fs.constants.O_NONBLOCK, 0);
       return new File(check(fd, 'open', name), stat);
@@ -63,7 +65,9 @@ export class File implements Content {
   *dataIn({ start, end }: Range): Generator<Range> {
     for (let offset = start; offset < end; ) {
       const data = look.seek(this.fd, offset, SEEK_DATA);
-      if (data === -ENXIO || check(data, 'seek') >= end) return;
+      if (data === -ENXIO || check(data, 'seek') >= end) {
+        return;
+      }
       offset = Math.min(check(look.seek(this.fd, data, SEEK_HOLE), 'seek'), end);
       yield { start: data, end: offset };
     }
@@ -75,7 +79,9 @@ export class File implements Content {
     for (const data of this.dataIn(range)) {
       for (let offset = data.start; offset < data.end; ) {
         const length = fs.readSync(this.fd, buffer, 0, Math.min(buffer.length, data.end - offset), offset);
-        if (length === 0) throw new Error('the log shrank while it was being copied');
+        if (length === 0) {
+          throw new Error('the log shrank while it was being copied');
+        }
         sys.write(target.fd, buffer.subarray(0, length), position + offset - range.start);
         offset += length;
       }
@@ -101,7 +107,9 @@ export class File implements Content {
         ACL,
         length === -ENODATA ? undefined : acl.subarray(0, check(length, 'read an ACL')),
       );
-      if (result !== -ENODATA) check(result, 'set an ACL');
+      if (result !== -ENODATA) {
+        check(result, 'set an ACL');
+      }
     }
     sys.setOwner(this.fd, model.stat.uid, model.stat.gid);
     sys.setMode(this.fd, model.stat.mode & 0o777);
@@ -109,6 +117,10 @@ export class File implements Content {
 
   close(): void {
     look.close(this.fd);
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
   }
 }
 
@@ -141,12 +153,16 @@ export class Closer {
   private readonly open: { close(): void }[] = [];
 
   add<Open extends { close(): void } | undefined>(item: Open): Open {
-    if (item) this.open.push(item);
+    if (item) {
+      this.open.push(item);
+    }
     return item;
   }
 
   close(): void {
-    for (const item of this.open.splice(0).reverse()) item.close();
+    for (const item of this.open.splice(0).reverse()) {
+      item.close();
+    }
   }
 }
 

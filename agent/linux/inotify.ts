@@ -36,7 +36,9 @@ export class Inotify {
     const id = check(withErrno(addWatch(this.fd, `/proc/self/fd/${dir.fd}`, MASKS[what])), 'watch a directory');
     this.listeners.set(id, listener);
     return () => {
-      if (this.listeners.get(id) === listener && this.listeners.delete(id)) removeWatch(this.fd, id);
+      if (this.listeners.get(id) === listener && this.listeners.delete(id)) {
+        removeWatch(this.fd, id);
+      }
     };
   }
 
@@ -48,8 +50,12 @@ export class Inotify {
     for (let offset = 0; offset < length; offset += 16 + buffer.readUInt32LE(offset + 12)) {
       const [id, mask] = [buffer.readInt32LE(offset), buffer.readUInt32LE(offset + 4)];
       const listener = this.listeners.get(id);
-      if (mask & IN_Q_OVERFLOW) complete = false;
-      if (mask & IN_IGNORED) this.listeners.delete(id);
+      if (mask & IN_Q_OVERFLOW) {
+        complete = false;
+      }
+      if (mask & IN_IGNORED) {
+        this.listeners.delete(id);
+      }
       const named = buffer.readUInt32LE(offset + 12) > 0;
       listener?.(named ? fromKernel(buffer, offset + 16, buffer.indexOf(0, offset + 16)) : undefined);
     }

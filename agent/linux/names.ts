@@ -10,7 +10,9 @@ const ESCAPED = /([\udc80-\udcff])/u;
 
 export function fromKernel(buffer: Buffer, start: number, end: number): string {
   const text = buffer.toString('utf8', start, end);
-  if (!text.includes('\ufffd') || isUtf8(buffer.subarray(start, end))) return text;
+  if (!text.includes('\ufffd') || isUtf8(buffer.subarray(start, end))) {
+    return text;
+  }
   return buffer
     .toString('latin1', start, end)
     .replace(/[\x80-\xff]/g, (byte) => String.fromCharCode(0xdc00 + byte.charCodeAt(0)));
@@ -23,6 +25,8 @@ export function nameBytes(name: string): Buffer {
 
 /** The C library would stop at a NUL, and act on another name than the one that we checked. */
 export function toKernel(name: string): Name {
-  if (name.includes('\0')) throw new Error('a file name cannot hold a NUL');
+  if (name.includes('\0')) {
+    throw new Error('a file name cannot hold a NUL');
+  }
   return ESCAPED.test(name) ? nameBytes(`${name}\0`) : name;
 }

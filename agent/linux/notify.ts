@@ -8,11 +8,15 @@ const [AF_UNIX, SOCK_DGRAM, MSG_DONTWAIT] = [1, 2, 0x40];
 /** Does nothing unless a service manager has asked for it. */
 export function notify(state: string): void {
   const path = process.env.NOTIFY_SOCKET;
-  if (!path) return;
+  if (!path) {
+    return;
+  }
   // A leading @ stands for the NUL of an abstract name.
   const address = Buffer.concat([Buffer.of(AF_UNIX, 0), Buffer.from(path.replace(/^@/, '\0'))]);
   const fd = socket(AF_UNIX, SOCK_DGRAM | O_CLOEXEC, 0);
-  if (fd < 0) return;
+  if (fd < 0) {
+    return;
+  }
   sendTo(fd, state, Buffer.byteLength(state), MSG_DONTWAIT, address, address.length);
   look.close(fd);
 }

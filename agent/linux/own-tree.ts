@@ -7,10 +7,14 @@ import treeKill from 'tree-kill';
 export async function endOwnTree(child: ChildProcess, signal: NodeJS.Signals): Promise<void> {
   const { pid } = child;
   // To kill(2), 0 and -1 mean our own group and everyone.
-  if (pid === undefined || pid <= 1) return;
+  if (pid === undefined || pid <= 1) {
+    return;
+  }
   const isRunning = child.exitCode === null && child.signalCode === null;
   // tree-kill follows children into other sessions, but throws where there is no `ps`.
-  if (isRunning && findProgram('ps')) await new Promise((resolve) => treeKill(pid, signal, resolve));
+  if (isRunning && findProgram('ps')) {
+    await new Promise((resolve) => treeKill(pid, signal, resolve));
+  }
   try {
     // It misses orphans, which are still in the group.
     process.kill(-pid, signal);

@@ -31,7 +31,9 @@ export class Pace {
         this.onProgress?.(label, done, Math.max(done, total));
         await this.step();
       }
-      if (work(item) === 'stop') return;
+      if (work(item) === 'stop') {
+        return;
+      }
       done++;
     }
   }

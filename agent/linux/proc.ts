@@ -21,10 +21,14 @@ export function readProcess(pid: number): Process | undefined {
   const text = readSmall(`/proc/${pid}/stat`);
   // The command name comes before these, in brackets, and may hold anything.
   const fields = text?.slice(text.lastIndexOf(')') + 2).split(' ');
-  if (!fields || Number(fields[6]) & PF_KTHREAD || fields[35] === '-1') return undefined;
+  if (!fields || Number(fields[6]) & PF_KTHREAD || fields[35] === '-1') {
+    return undefined;
+  }
   // A process whose first thread has left looks like a zombie while the others run on.
   const leaderLeft = fields[0] === 'Z' || fields[0] === 'X';
-  if (leaderLeft && Number(fields[17]) <= 1) return undefined;
+  if (leaderLeft && Number(fields[17]) <= 1) {
+    return undefined;
+  }
   const thread = leaderLeft ? numbersIn(`/proc/${pid}/task`).at(-1) : undefined;
   const folder = thread === undefined ? `/proc/${pid}/fd` : `/proc/${pid}/task/${thread}/fd`;
   return {
@@ -97,7 +101,9 @@ export function environment(pid: number): Map<string, string> {
 function openFileAt(descriptor: string): OpenFile[] {
   const stat = statThrough(descriptor);
   const target = stat?.type === 'file' ? readLink(descriptor) : undefined;
-  if (!stat || target === undefined) return [];
+  if (!stat || target === undefined) {
+    return [];
+  }
   const unlinked = stat.links === 0;
   const path = unlinked && target.endsWith(DELETED) ? target.slice(0, -DELETED.length) : target;
   return [{ descriptor, device: stat.device, inode: stat.inode, path, unlinked }];
@@ -133,7 +139,9 @@ function readList(path: string): string[] {
 
 function readText(path: string, encoding: BufferEncoding, maxBytes: number): string | undefined {
   const fd = look.open(AT_FDCWD, path, fs.constants.O_RDONLY, 0);
-  if (fd < 0) return undefined;
+  if (fd < 0) {
+    return undefined;
+  }
   try {
     let buffer: Buffer = scratch;
     let length = fs.readSync(fd, buffer, 0, buffer.length, 0);

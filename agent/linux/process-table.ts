@@ -39,9 +39,12 @@ export class ProcessTable implements Processes {
       return undefined;
     }
     this.byPid.set(pid, process);
-    for (const inode of inodesOf(process))
+    for (const inode of inodesOf(process)) {
       this.byInode.set(inode, (this.byInode.get(inode) ?? new Set<Process>()).add(process));
-    if (this.nowTicks - process.startTicks < YOUNG_TICKS) this.young.add(pid);
+    }
+    if (this.nowTicks - process.startTicks < YOUNG_TICKS) {
+      this.young.add(pid);
+    }
     return process;
   }
 
@@ -53,12 +56,22 @@ export class ProcessTable implements Processes {
     this.newest = newest;
     this.nowTicks = uptimeTicks();
     if (extent === 'new' && newest >= previous && newest - previous <= MAX_PROBES) {
-      for (let pid = previous + 1; pid <= newest; pid++) pids.add(pid);
+      for (let pid = previous + 1; pid <= newest; pid++) {
+        pids.add(pid);
+      }
     } else {
       const listed = new Set(listPids());
       const isNew = (pid: number): boolean => (newest >= previous ? pid > previous : pid > previous || pid <= newest);
-      for (const pid of this.byPid.keys()) if (!listed.has(pid)) pids.add(pid);
-      for (const pid of listed) if (extent === 'all' || isNew(pid) || !this.byPid.has(pid)) pids.add(pid);
+      for (const pid of this.byPid.keys()) {
+        if (!listed.has(pid)) {
+          pids.add(pid);
+        }
+      }
+      for (const pid of listed) {
+        if (extent === 'all' || isNew(pid) || !this.byPid.has(pid)) {
+          pids.add(pid);
+        }
+      }
     }
     this.recent = [...pids].flatMap((pid) => this.reread(pid) ?? []);
     return this;
@@ -68,7 +81,9 @@ export class ProcessTable implements Processes {
     const process = this.byPid.get(pid);
     for (const inode of process ? inodesOf(process) : []) {
       const users = this.byInode.get(inode);
-      if (process && users?.delete(process) && users.size === 0) this.byInode.delete(inode);
+      if (process && users?.delete(process) && users.size === 0) {
+        this.byInode.delete(inode);
+      }
     }
   }
 }

@@ -7,14 +7,20 @@ const { ESRCH, EINVAL, ENOENT } = constants.errno;
 
 /** Signals that very process, never a later one with its pid. False if it had ended. */
 export function signalProcess({ pid, startTicks }: Process, signal: 'SIGTERM' | 'SIGKILL'): boolean {
-  if (!Number.isInteger(pid) || pid <= 1 || pid === process.pid) throw new Error(`refusing to signal pid ${pid}`);
+  if (!Number.isInteger(pid) || pid <= 1 || pid === process.pid) {
+    throw new Error(`refusing to signal pid ${pid}`);
+  }
   const pidfd = look.openProcess(pid);
   // EINVAL and ENOENT: the number now belongs to a thread.
-  if (pidfd === -ESRCH || pidfd === -EINVAL || pidfd === -ENOENT) return false;
+  if (pidfd === -ESRCH || pidfd === -EINVAL || pidfd === -ENOENT) {
+    return false;
+  }
   check(pidfd, `open process ${pid}`);
   try {
     // Checked after opening: from then on the descriptor cannot come to mean another process.
-    if (readProcess(pid)?.startTicks !== startTicks) return false;
+    if (readProcess(pid)?.startTicks !== startTicks) {
+      return false;
+    }
     const result = sys.signal(pidfd, constants.signals[signal]);
     return result !== -ESRCH && check(result, `signal process ${pid}`) === 0;
   } finally {

@@ -22,7 +22,9 @@ export function statAt(fd: number, name: string): FileStat | undefined {
     AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
     buffer,
   );
-  if (result === -constants.errno.ENOENT) return undefined;
+  if (result === -constants.errno.ENOENT) {
+    return undefined;
+  }
   check(result, 'stat', name);
   return decode();
 }

@@ -59,7 +59,9 @@ export function withErrno(result: number): number {
 
 /** Throws a failure in the form that Node's own have. */
 export function check(result: number, action: string, name = ''): number {
-  if (result >= 0) return result;
+  if (result >= 0) {
+    return result;
+  }
   const [code, text] = getSystemErrorMap().get(result) ?? [`errno ${-result}`, 'system error'];
   throw Object.assign(new Error(`${code}: ${text}, ${action}${name && ` '${name}'`}`), { code });
 }

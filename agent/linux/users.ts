@@ -25,7 +25,9 @@ const RETRY_MS = 10_000;
 /** Through the C library, so that LDAP and SSSD accounts have names too. One without a name is its number. */
 export function userName(uid: number): string {
   const known = names.get(uid);
-  if (known && (known.untilMs === Infinity || known.untilMs > performance.now())) return known.name;
+  if (known && (known.untilMs === Infinity || known.untilMs > performance.now())) {
+    return known.name;
+  }
   const name = findAccount(uid)?.name;
   names.set(uid, { name: name ?? String(uid), untilMs: name ? Infinity : performance.now() + RETRY_MS });
   return name ?? String(uid);

@@ -30,7 +30,9 @@ export function walk(top: Dir, visitor: Visitor): void {
   const levels: Level[] = [];
   let dir = top;
   const moveTo = (next: Dir): void => {
-    if (dir !== top) dir.close();
+    if (dir !== top) {
+      dir.close();
+    }
     dir = next;
   };
   const visit = (level: Level): boolean => {
@@ -39,32 +41,45 @@ export function walk(top: Dir, visitor: Visitor): void {
       for (const { name } of batch) {
         const stat = dir.stat(name);
         const verdict = stat && visitor.entry(dir, level.folder, name, stat, depth);
-        if (verdict === 'stop') return false;
-        if (stat?.type === 'directory' && !stat.isMount && verdict !== 'skip') level.pending.push(name);
+        if (verdict === 'stop') {
+          return false;
+        }
+        if (stat?.type === 'directory' && !stat.isMount && verdict !== 'skip') {
+          level.pending.push(name);
+        }
       }
     }
     return true;
   };
 
   try {
-    if (!visit({ folder: '', name: '', stat: undefined, pending: [] })) return;
+    if (!visit({ folder: '', name: '', stat: undefined, pending: [] })) {
+      return;
+    }
     for (let level = levels.at(-1); level; level = levels.at(-1)) {
       const name = level.pending.pop();
       if (name === undefined) {
         levels.pop();
         const parent = levels.at(-1);
-        if (!parent) return;
+        if (!parent) {
+          return;
+        }
         moveTo(parent.stat ? dir.up() : top);
-        if (parent.stat && !isSameFile(parent.stat, dir.self()))
+        if (parent.stat && !isSameFile(parent.stat, dir.self())) {
           throw Object.assign(new Error('a directory moved while it was being read'), { code: 'EAGAIN' });
+        }
         visitor.left?.(dir, level.name);
         continue;
       }
       const child = enterIfStillThere(dir, name);
-      if (!child) continue;
+      if (!child) {
+        continue;
+      }
       moveTo(child);
       const folder = levels.length > MAX_DEPTH ? level.folder : level.folder ? `${level.folder}/${name}` : name;
-      if (!visit({ folder, name, stat: child.self(), pending: [] })) return;
+      if (!visit({ folder, name, stat: child.self(), pending: [] })) {
+        return;
+      }
     }
   } finally {
     moveTo(top);
@@ -75,7 +90,9 @@ function enterIfStillThere(dir: Dir, name: string): Dir | undefined {
   try {
     return dir.enter(name);
   } catch (error) {
-    if (['ELOOP', 'ENOTDIR', 'EXDEV'].includes(codeOf(error) ?? '')) return undefined;
+    if (['ELOOP', 'ENOTDIR', 'EXDEV'].includes(codeOf(error) ?? '')) {
+      return undefined;
+    }
     throw error;
   }
 }

@@ -1,5 +1,6 @@
 /** The configuration after loading. Sizes are bytes, durations are milliseconds, and a limit that is off is Infinity. */
 import type { EventType } from './event.js';
+import type { HistorySettings } from './history-settings.js';
 
 export type LayoutName = 'plain' | 'hadoop' | 'yarn' | 'spark';
 
@@ -58,17 +59,11 @@ export interface Hook {
   headers?: Record<string, Secret>;
 }
 
-export interface HistorySettings {
-  incoming: string;
-  done: string;
-  maxFilesPerDirectory: number;
-  shortNames: boolean;
-  retainFor: number;
-}
-
 export interface Config {
   file: string;
   roots: Root[];
+  /** The whole node only reports. */
+  rehearse: boolean;
   stateDir: string;
   /** Only what the file sets, so that a report can tell a choice from a default. */
   task: Partial<TaskSettings>;

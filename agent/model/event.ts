@@ -8,6 +8,13 @@ export type EventType =
   | 'logs.evicted'
   | 'node.pressure'
   | 'node.recovered'
+  | 'task.peak'
+  | 'task.held'
+  | 'task.released'
+  | 'disk.stalled'
+  | 'disk.recovered'
+  | 'agent.paused'
+  | 'agent.resumed'
   | 'agent.error';
 
 /** What a step says about something that it did. Never log content, a command line or an environment. */
@@ -16,6 +23,8 @@ export interface Report {
   /** A sentence for people. */
   reason: string;
   task?: string;
+  /** With `path`, it tells the task from an earlier or a later one of the same name. Events of 0.1.0 have none. */
+  born?: number;
   job?: string;
   user?: string;
   /** The task's directory, or the root, disk or file that the event is about. */
@@ -31,6 +40,14 @@ export interface Report {
   finishedAt?: string;
   /** Of a reused JVM that is removed: its later attempts. */
   attempts?: string[];
+  /** In `task.peak`: the most that one log, and all of the task's files together, held during a run. */
+  peakFileBytes?: number;
+  peakAllFilesBytes?: number;
+  /** In `task.peak`: what `overrides` and the sections `map` and `reduce` match besides `user` and `job`. */
+  jobName?: string;
+  kind?: 'map' | 'reduce';
+  /** Who held, released, paused or resumed. */
+  by?: string;
   dryRun?: true;
 }
 

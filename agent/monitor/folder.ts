@@ -35,7 +35,9 @@ export class Folder implements Place {
     const { layout, relative } = this;
     const root = rootOf(layout);
     const stat = root?.stat(relative);
-    if (stat?.ctimeMs === this.ctimeMs) return;
+    if (stat?.ctimeMs === this.ctimeMs) {
+      return;
+    }
 
     const [folders, tasks] = [new Map<string, Folder>(), new Map<string, TrackedTask>()];
     const strangers: Entry[] = [];
@@ -49,15 +51,26 @@ export class Folder implements Place {
             tasks.set(name, adopt({ layout, parent: relative, name }, this.tasks.get(name)));
           } else if (kind === 'parent' && type === 'directory') {
             folders.set(name, this.folders.get(name) ?? new Folder(layout, relative, name));
-          } else if (kind !== 'attachment' && !isHidden(name) && strangers.length < MAX_STRANGERS)
+          } else if (kind !== 'attachment' && !isHidden(name) && strangers.length < MAX_STRANGERS) {
             strangers.push(entry);
+          }
         }
       }
     });
-    for (const [name, task] of this.tasks) if (!tasks.has(name)) doubt(task);
-    for (const [name, folder] of this.folders) if (!folders.has(name)) folder.doubtAll();
+    for (const [name, task] of this.tasks) {
+      if (!tasks.has(name)) {
+        doubt(task);
+      }
+    }
+    for (const [name, folder] of this.folders) {
+      if (!folders.has(name)) {
+        folder.doubtAll();
+      }
+    }
     Object.assign(this, { folders, tasks, strangers, mtimeMs: stat?.mtimeMs ?? 0 });
-    if (this.removal === 'kept') this.removal = undefined;
+    if (this.removal === 'kept') {
+      this.removal = undefined;
+    }
     this.ctimeMs = stat && Math.abs(Date.now() - stat.ctimeMs) > CTIME_TICK_MS ? stat.ctimeMs : Number.NaN;
   }
 
@@ -70,16 +83,26 @@ export class Folder implements Place {
   /** Itself and all below it, each before its own subfolders, which may still change when it is yielded. */
   *all(): Generator<Folder> {
     yield this;
-    for (const folder of this.folders.values()) yield* folder.all();
+    for (const folder of this.folders.values()) {
+      yield* folder.all();
+    }
   }
 
   get isEmpty(): boolean {
-    for (const task of this.tasks.values()) if (task.state !== 'gone') return false;
+    for (const task of this.tasks.values()) {
+      if (task.state !== 'gone') {
+        return false;
+      }
+    }
     return this.folders.size === 0;
   }
 
   private doubtAll(): void {
-    for (const folder of this.all()) for (const task of folder.tasks.values()) doubt(task);
+    for (const folder of this.all()) {
+      for (const task of folder.tasks.values()) {
+        doubt(task);
+      }
+    }
   }
 }
 

@@ -1,8 +1,8 @@
 /** Which tasks are to be left whole: by the operator's word, or because the scheduler has not collected their logs. */
 import type { Config } from '../model/config.js';
 import type { Clock } from '../model/task.js';
-import { formatTime } from '../policy/wording.js';
-import { Controls } from './controls.js';
+import { Controls } from '../state/controls.js';
+import { formatTime } from '../text/format.js';
 import type { TrackedTask } from './tracked-task.js';
 
 export class Holds {
@@ -19,13 +19,19 @@ export class Holds {
 
   /** The scheduler is asked only about tasks just measured, and those that it held before. */
   apply(tasks: TrackedTask[], measured: TrackedTask[]): void {
-    for (const task of measured) task.held = this.byScheduler(task);
+    for (const task of measured) {
+      task.held = this.byScheduler(task);
+    }
     const names = this.names();
     for (const task of tasks) {
-      if (task.held || (names.size > 0 && names.has(task.home.name))) task.held = this.reasonFor(task);
+      if (task.held || (names.size > 0 && names.has(task.home.name))) {
+        task.held = this.reasonFor(task);
+      }
     }
     for (const [parent, { atMs }] of this.lastHeld) {
-      if (this.clock.monotonicMs() - atMs >= this.config.timing.finishedAfter) this.lastHeld.delete(parent);
+      if (this.clock.monotonicMs() - atMs >= this.config.timing.finishedAfter) {
+        this.lastHeld.delete(parent);
+      }
     }
   }
 
@@ -43,10 +49,14 @@ export class Holds {
 
   /** YARN starts to upload just as the application leaves, so a hold lasts `finishedAfter` longer. */
   private byScheduler({ home }: TrackedTask): string | undefined {
-    if (!home.layout.holds) return undefined;
+    if (!home.layout.holds) {
+      return undefined;
+    }
     const nowMs = this.clock.monotonicMs();
     const reason = home.layout.holds(home.parent);
-    if (reason) this.lastHeld.set(home.parent, { atMs: nowMs, reason });
+    if (reason) {
+      this.lastHeld.set(home.parent, { atMs: nowMs, reason });
+    }
     const last = this.lastHeld.get(home.parent);
     return reason ?? (last && nowMs - last.atMs < this.config.timing.finishedAfter ? last.reason : undefined);
   }

@@ -5,7 +5,7 @@ import type { Pace } from '../linux/pace.js';
 import type { Config } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
 import type { Clock, Place } from '../model/task.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import { Folder } from './folder.js';
 import { Holds } from './holds.js';
 import type { Memory } from './memory.js';
@@ -66,12 +66,20 @@ export class Inventory {
     const joins: [Place, string[]][] = [];
     await pace.each('measuring', due, (task) => {
       const homes = this.observer.observe(task);
-      if (homes.length > 0) joins.push([task.home, homes]);
+      if (homes.length > 0) {
+        joins.push([task.home, homes]);
+      }
     });
-    for (const [place, homes] of joins) for (const home of homes) this.join(place, home, joined);
+    for (const [place, homes] of joins) {
+      for (const home of homes) {
+        this.join(place, home, joined);
+      }
+    }
     await pace.each('measuring', joined, (task) => task.state === 'gone' || this.observer.observe(task));
 
-    if (restless.some(isForgotten) || joined.size > 0) this.tasks = this.tasks.filter((task) => !isForgotten(task));
+    if (restless.some(isForgotten) || joined.size > 0) {
+      this.tasks = this.tasks.filter((task) => !isForgotten(task));
+    }
     this.restless = (joined.size > 0 ? [...new Set([...restless, ...joined])] : restless).filter(
       (task) => !isForgotten(task),
     );
@@ -79,7 +87,9 @@ export class Inventory {
   }
 
   *folders(): Generator<Folder> {
-    for (const tree of this.trees.values()) yield* tree.all();
+    for (const tree of this.trees.values()) {
+      yield* tree.all();
+    }
   }
 
   folderOf({ layout, parent }: Place): Folder | undefined {
@@ -92,17 +102,23 @@ export class Inventory {
   }
 
   doubtAll(): void {
-    for (const task of this.tasks) task.stale = true;
+    for (const task of this.tasks) {
+      task.stale = true;
+    }
   }
 
   private adopt(place: Place, known: TrackedTask | undefined): TrackedTask {
-    if (known && !isForgotten(known)) return known;
+    if (known && !isForgotten(known)) {
+      return known;
+    }
     const elsewhere = place.layout
       .spread?.(place)
       .map((other) => this.folderOf(other)?.tasks.get(other.name))
       .find((task) => task && !isForgotten(task));
     const task = elsewhere ?? new TrackedTask(place);
-    if (!elsewhere) this.tasks.push(task);
+    if (!elsewhere) {
+      this.tasks.push(task);
+    }
     task.stale = true;
     return task;
   }
@@ -116,11 +132,15 @@ export class Inventory {
         for (const path of layout.traces(process)) {
           const place = locate([layout], path)?.place;
           const folder = place && this.folderOf(place);
-          if (!place || !folder?.tasks.has(place.name)) continue;
+          if (!place || !folder?.tasks.has(place.name)) {
+            continue;
+          }
           const task = this.adopt(place, folder.tasks.get(place.name));
           folder.tasks.set(place.name, task);
           task.stale ||= !task.real;
-          if (traced.get(task)?.push(process) === undefined) traced.set(task, [process]);
+          if (traced.get(task)?.push(process) === undefined) {
+            traced.set(task, [process]);
+          }
         }
       }
     }
@@ -132,7 +152,9 @@ export class Inventory {
     for (let done = 0; done < Math.min(length, share); done++) {
       const task = this.tasks[this.audited++ % length];
       // Measuring would undo a rehearsed action, which would then be reported again.
-      if (task && !task.real && task.state !== 'gone') task.stale = true;
+      if (task && !task.real && task.state !== 'gone') {
+        task.stale = true;
+      }
     }
   }
 
@@ -140,11 +162,17 @@ export class Inventory {
   private join(place: Place, home: string, joined: Set<TrackedTask>): void {
     const folder = this.folderOf(place);
     const [attempt, target] = [folder?.tasks.get(place.name), folder?.tasks.get(home)];
-    if (!folder || !attempt || !target || attempt === target) return;
-    if (target.state === 'gone' || target.state === 'unknown' || !haveOneOwner(place, target.home)) return;
+    if (!folder || !attempt || !target || attempt === target) {
+      return;
+    }
+    if (target.state === 'gone' || target.state === 'unknown' || !haveOneOwner(place, target.home)) {
+      return;
+    }
     // Its total is put right when it is measured again.
     target.parts.push(...attempt.parts);
-    for (const { name } of attempt.parts) folder.tasks.set(name, target);
+    for (const { name } of attempt.parts) {
+      folder.tasks.set(name, target);
+    }
     attempt.state = 'gone';
     joined.add(attempt);
     joined.add(target);

@@ -18,9 +18,14 @@ export async function killRunningTasksOverLimit(pass: Pass): Promise<void> {
   );
   for (const task of acted.size > 0 ? unsettled : []) {
     const freedBytes = acted.get(task.path);
-    if (freedBytes === undefined) continue;
-    if (pass.dryRun) pass.shrink(task, freedBytes);
-    else pass.account(task, () => pass.observe(task));
+    if (freedBytes === undefined) {
+      continue;
+    }
+    if (pass.dryRun) {
+      pass.shrink(task, freedBytes);
+    } else {
+      pass.account(task, () => pass.observe(task));
+    }
   }
 }
 

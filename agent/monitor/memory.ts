@@ -1,10 +1,10 @@
 /** Carries finish times, jobs' own settings and clock jumps from one run of the agent to the next. */
 import fs from 'node:fs';
-import { parseState, readState, writeState } from '../events/state-files.js';
 import { bootId } from '../linux/clock.js';
 import type { Clock } from '../model/task.js';
 import { afterDrift, JUMP_TOLERANCE_MS, type Jump } from '../policy/clock-jumps.js';
-import { type LastPass, readLastPass, type TaskRecord, taskRecord, writeLastPass } from './last-pass.js';
+import { parseState, readState, writeState } from '../state/files.js';
+import { type LastPass, readLastPass, type TaskRecord, taskRecord, writeLastPass } from '../state/last-pass.js';
 import type { Knowledge, TrackedTask } from './tracked-task.js';
 
 const FILE = 'tasks.jsonl';
@@ -39,14 +39,18 @@ export class Memory {
     this.clockOffsetMs = last?.bootId === bootId() ? last.clockOffsetMs : clock.wallMs() - clock.monotonicMs();
     for (const [line] of readState(stateDir, FILE).matchAll(/[^\n]+/g)) {
       const record = taskRecord.safeParse(parseState(line)).data;
-      if (record) this.unclaimed.set(record.path, record);
+      if (record) {
+        this.unclaimed.set(record.path, record);
+      }
       for (const name of record?.attempts ?? []) {
         const path = record?.path.replace(/[^/]*$/, name) ?? '';
         this.unclaimed.set(path, { path, birthMs: ANY_BIRTH, emptiedMs: record?.emptiedMs });
       }
       this.lines++;
     }
-    for (const record of last?.running ?? []) this.offer(record);
+    for (const record of last?.running ?? []) {
+      this.offer(record);
+    }
   }
 
   /** True if the wall clock has been stepped since the last call, so that every finish time is in doubt. */
@@ -75,27 +79,41 @@ export class Memory {
   /** What is on record for this very directory, once. */
   claim(task: TrackedTask): Knowledge | undefined {
     const record = this.unclaimed.size > 0 ? this.unclaimed.get(task.path) : undefined;
-    if (!record) return undefined;
+    if (!record) {
+      return undefined;
+    }
     const { path, birthMs, seenMs, emptiedMs, facts } = record;
     this.unclaimed.delete(path);
-    if (this.fleeting.delete(path)) this.note(task);
+    if (this.fleeting.delete(path)) {
+      this.note(task);
+    }
     const known = task.knowledge;
-    if (birthMs !== task.birthMs && birthMs !== ANY_BIRTH) return undefined;
+    if (birthMs !== task.birthMs && birthMs !== ANY_BIRTH) {
+      return undefined;
+    }
     return { seenMs: seenMs ?? known?.seenMs, emptiedMs: emptiedMs ?? known?.emptiedMs, facts: facts ?? known?.facts };
   }
 
   /** For a new inventory. */
   takeBack(tasks: TrackedTask[]): void {
-    for (const task of tasks) if (task.knowledge) this.offer(recordOf(task));
+    for (const task of tasks) {
+      if (task.knowledge) {
+        this.offer(recordOf(task));
+      }
+    }
   }
 
   note(task: TrackedTask): void {
-    if (this.writes) this.unwritten.add(task);
+    if (this.writes) {
+      this.unwritten.add(task);
+    }
   }
 
   /** What cannot be written now is still in memory, and is written with the next compaction. */
   flush(): void {
-    if (this.unwritten.size === 0) return;
+    if (this.unwritten.size === 0) {
+      return;
+    }
     const tasks = [...this.unwritten];
     this.unwritten = new Set();
     try {
@@ -111,14 +129,20 @@ export class Memory {
   /** Throws if the state directory cannot be written. */
   save({ tasks, restless }: Record<'tasks' | 'restless', TrackedTask[]>, outcome: Outcome): void {
     this.last = outcome;
-    if (outcome.failingRoots.length === 0) this.forgetUnclaimed();
-    if (!this.writes) return;
+    if (outcome.failingRoots.length === 0) {
+      this.forgetUnclaimed();
+    }
+    if (!this.writes) {
+      return;
+    }
     this.flush();
     const running = restless.filter((task) => task.state === 'running').map(recordOf);
     const { jumps, clockOffsetMs } = this;
     const timeMs = this.clock.wallMs();
     writeLastPass(this.stateDir, { ...outcome, timeMs, bootId: bootId(), clockOffsetMs, jumps, running });
-    if (this.lines <= this.compactAt) return;
+    if (this.lines <= this.compactAt) {
+      return;
+    }
     const known = tasks.filter((task) => task.knowledge && (task.state !== 'gone' || task.real)).map(recordOf);
     writeState(this.stateDir, FILE, linesOf([...this.unclaimed.values(), ...known]));
     this.lines = this.unclaimed.size + known.length;
@@ -127,7 +151,11 @@ export class Memory {
 
   /** One that came during this pass may be of a task that the next will find, so it gets one more chance. */
   private forgetUnclaimed(): void {
-    for (const path of this.unclaimed.keys()) if (!this.fleeting.delete(path)) this.unclaimed.delete(path);
+    for (const path of this.unclaimed.keys()) {
+      if (!this.fleeting.delete(path)) {
+        this.unclaimed.delete(path);
+      }
+    }
   }
 }
 

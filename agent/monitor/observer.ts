@@ -16,7 +16,8 @@ import { isSealed, isUntidy } from '../policy/lifetime.js';
 import { largestLog, sizeOf } from '../policy/limits.js';
 import { resolveSettings, settingsKey } from '../policy/settings.js';
 import { divideLog } from '../policy/slices.js';
-import { count, messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
+import { count } from '../text/format.js';
 import type { Memory } from './memory.js';
 import type { TrackedTask } from './tracked-task.js';
 
@@ -47,10 +48,14 @@ export class Observer {
     try {
       const measured = measure(task.places);
       this.addUnlinked(task, measured);
-      if (measured.parts.length > 0) return this.update(task, measured, doubt);
+      if (measured.parts.length > 0) {
+        return this.update(task, measured, doubt);
+      }
       task.state = 'gone';
     } catch (error) {
-      if (!task.who.id) task.who = identityOf(task.home, undefined, undefined);
+      if (!task.who.id) {
+        task.who = identityOf(task.home, undefined, undefined);
+      }
       task.state = 'unknown';
       task.problem = messageOf(error);
     }
@@ -61,7 +66,9 @@ export class Observer {
     const { files, home } = measured;
     const nowMs = this.clock.wallMs();
     const isNew = !task.who.id || (home !== undefined && home.birthMs !== task.birthMs);
-    if (isNew) task.knowledge = undefined;
+    if (isNew) {
+      task.knowledge = undefined;
+    }
     // Filling in the part that it was listed with leaves a new inventory less garbage, and so a lower peak.
     task.parts =
       !task.who.id && measured.parts.length === 1
@@ -70,7 +77,9 @@ export class Observer {
     task.inode = home?.inode ?? 0;
     task.birthMs = home?.birthMs ?? task.birthMs;
     const recalled = this.memory.claim(task);
-    if (recalled) task.knowledge = recalled;
+    if (recalled) {
+      task.knowledge = recalled;
+    }
 
     const { layout } = task.home;
     const claims = this.sameClaims(task) ?? layout.claims(measured, this.processes);
@@ -91,7 +100,9 @@ export class Observer {
     const isStill = nowMs - task.finishedAtMs >= this.config.timing.finishedAfter;
     task.state = isRunning ? 'running' : isStill ? 'finished' : 'ending';
     // Spark's directories outlive their logs.
-    if (task.state === 'finished' && !layout.ownsFolders && files.length === 0) task.state = 'gone';
+    if (task.state === 'finished' && !layout.ownsFolders && files.length === 0) {
+      task.state = 'gone';
+    }
     task.interrupted = files.some((file) => file.role === 'staged');
     task.problem = measured.excess;
     const homes = layout.parseIndex ? this.readIndexes(task, measured) : NO_HOMES;
@@ -114,14 +125,18 @@ export class Observer {
       return hasWriter(files);
     } catch (error) {
       // Only a file's owner and root may take a lease.
-      if (this.onlyLooks && codeOf(error) === 'EACCES') return this.memory.runningAtLastPass.has(task.path);
+      if (this.onlyLooks && codeOf(error) === 'EACCES') {
+        return this.memory.runningAtLastPass.has(task.path);
+      }
       throw error;
     }
   }
 
   private addUnlinked(task: TrackedTask, measured: Measurement): void {
     for (const { pid, outputs } of this.traced.get(task) ?? []) {
-      if (outputs.every(({ inode }) => measured.files.some((file) => file.stat.inode === inode))) continue;
+      if (outputs.every(({ inode }) => measured.files.some((file) => file.stat.inode === inode))) {
+        continue;
+      }
       addUnseenLogs(measured, task.places, this.processes.reread(pid)?.outputs ?? []);
     }
   }
@@ -130,15 +145,19 @@ export class Observer {
     const learned = task.home.layout.learn(measured, claims);
     const known = task.knowledge?.facts;
     const facts = mergeFacts(known, learned, claims.length > 0);
-    if (!isSealed(measured.files) && Object.keys(facts).length > Object.keys(known ?? {}).length)
+    if (!isSealed(measured.files) && Object.keys(facts).length > Object.keys(known ?? {}).length) {
       this.memory.note(task);
-    if (known || (!isSealed(measured.files) && Object.keys(facts).length > 0))
+    }
+    if (known || (!isSealed(measured.files) && Object.keys(facts).length > 0)) {
       task.knowledge = { ...task.knowledge, facts };
+    }
     task.who = identityOf(task.home, measured.home, facts);
     task.canComeBack = task.home.layout.canComeBack(task.who);
 
     const key = settingsKey(this.config, task.who);
-    if (this.settings.size > MAX_SHARED_SETTINGS) this.settings.clear();
+    if (this.settings.size > MAX_SHARED_SETTINGS) {
+      this.settings.clear();
+    }
     task.settings = this.settings.get(key) ?? resolveSettings(this.config, task.who).settings;
     this.settings.set(key, task.settings);
   }
@@ -155,7 +174,9 @@ export class Observer {
     }
     task.live = undefined;
     // While it ran, its record was rewritten with each pass. Now it needs a lasting one.
-    if (before) this.memory.note(task);
+    if (before) {
+      this.memory.note(task);
+    }
   }
 
   private finishTime(task: TrackedTask, { files, home, modifiedMs }: Measurement, nowMs: number): number {
@@ -172,27 +193,36 @@ export class Observer {
       }
     }
     const { knowledge } = task;
-    if (knowledge?.seenMs !== undefined) knowledge.seenMs = Math.min(knowledge.seenMs, nowMs);
+    if (knowledge?.seenMs !== undefined) {
+      knowledge.seenMs = Math.min(knowledge.seenMs, nowMs);
+    }
     return Math.min(nowMs, onTodaysClock(Math.max(newestMs, knowledge?.seenMs ?? 0), this.memory.jumps));
   }
 
   private readIndexes(task: TrackedTask, measured: Measurement): string[] {
     const { files, parts } = measured;
-    if (parts.length > MAX_ATTEMPTS) task.problem = `its JVM ran more than ${count(MAX_ATTEMPTS, 'attempt')}`;
+    if (parts.length > MAX_ATTEMPTS) {
+      task.problem = `its JVM ran more than ${count(MAX_ATTEMPTS, 'attempt')}`;
+    }
     // A directory with all three logs is its JVM's first, and sealed means that its index has been dealt with.
     const isHome = parts.length === 1 && files.filter(isLog).length >= 3;
-    if (isHome && task.sealed && !files.some((file) => file.name === 'log.index.cleanup')) return NO_HOMES;
+    if (isHome && task.sealed && !files.some((file) => file.name === 'log.index.cleanup')) {
+      return NO_HOMES;
+    }
     try {
       const indexes = indexesOf(measured);
       const homes = [...new Set(indexes.map((index) => index.home))];
       const isWhole = homes.every((home) => parts.some((part) => part.name === home));
       for (const log of isWhole && task.state === 'finished' && !task.interrupted ? files : []) {
-        if (log.role === 'log' && !log.folder)
+        if (log.role === 'log' && !log.folder) {
           divideLog(log.name, log.stat.lengthBytes, indexesInto(log.place, indexes));
+        }
       }
       return isWhole ? NO_HOMES : homes;
     } catch (error) {
-      if (task.state === 'finished') task.problem = messageOf(error);
+      if (task.state === 'finished') {
+        task.problem = messageOf(error);
+      }
       return NO_HOMES;
     }
   }

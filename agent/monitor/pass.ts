@@ -5,10 +5,10 @@ import type { Config } from '../model/config.js';
 import type { Report, Reporter } from '../model/event.js';
 import type { Disk, Part, Snapshot } from '../model/task.js';
 import { freeInodesFloor } from '../policy/space.js';
-import { messageOf } from '../policy/wording.js';
+import type { LastPass } from '../state/last-pass.js';
+import { messageOf } from '../text/errors.js';
 import type { GuardLink } from './guard/orders.js';
 import type { Inventory } from './inventory.js';
-import type { LastPass } from './last-pass.js';
 import type { Memory } from './memory.js';
 import type { Roots } from './roots.js';
 import type { TrackedTask } from './tracked-task.js';
@@ -47,7 +47,11 @@ export class Pass implements Snapshot {
     this.restless = around.inventory.restless;
     this.disks = around.roots.disks();
     this.reportedBefore = new Set(around.memory.last?.dryRun === dryRun ? around.memory.last.conditions : []);
-    for (const task of dryRun ? this.restless : []) if (task.real) this.credit(task.real, task);
+    for (const task of dryRun ? this.restless : []) {
+      if (task.real) {
+        this.credit(task.real, task);
+      }
+    }
   }
 
   report(report: Report): void {
@@ -63,7 +67,9 @@ export class Pass implements Snapshot {
       );
       return;
     }
-    if (!this.reportedBefore.has(key) && !this.conditions.has(key)) this.report(report);
+    if (!this.reportedBefore.has(key) && !this.conditions.has(key)) {
+      this.report(report);
+    }
     this.conditions.add(key);
   }
 
@@ -71,8 +77,12 @@ export class Pass implements Snapshot {
   async act(label: string, tasks: Iterable<TrackedTask>, action: (task: TrackedTask) => unknown): Promise<void> {
     const { pace, roots, isPaused } = this.around;
     await pace.each(label, tasks, (task) => {
-      if (!this.dryRun && isPaused()) return 'stop';
-      if (roots.problems.size > 0 && task.parts.every((part) => roots.problems.has(part.layout))) return undefined;
+      if (!this.dryRun && isPaused()) {
+        return 'stop';
+      }
+      if (roots.problems.size > 0 && task.parts.every((part) => roots.problems.has(part.layout))) {
+        return undefined;
+      }
       try {
         return action(task);
       } catch (error) {
@@ -87,7 +97,9 @@ export class Pass implements Snapshot {
   /** Runs `change`, and counts what it takes from the task as free. A disk may take seconds to say so itself. */
   account(task: TrackedTask, change: () => void): void {
     const before = task.parts;
-    if (this.dryRun) task.real ??= before;
+    if (this.dryRun) {
+      task.real ??= before;
+    }
     change();
     this.credit(before, task);
   }
@@ -96,10 +108,15 @@ export class Pass implements Snapshot {
   measureDisks(): void {
     for (const measured of this.around.roots.disks()) {
       const disk = this.disks.find(({ device }) => device === measured.device);
-      if (!disk) continue;
-      if (disk.freeInodes < freeInodesFloor(this.around.config.node, disk))
+      if (!disk) {
+        continue;
+      }
+      if (disk.freeInodes < freeInodesFloor(this.around.config.node, disk)) {
         disk.parents = this.around.inventory.parentsOn(disk.device);
-      if (this.dryRun) continue;
+      }
+      if (this.dryRun) {
+        continue;
+      }
       disk.freeBytes = Math.max(disk.freeBytes, measured.freeBytes);
       disk.freeInodes = Math.max(disk.freeInodes, measured.freeInodes);
     }
@@ -117,7 +134,9 @@ export class Pass implements Snapshot {
       const largest = parts
         .filter((part) => device === undefined || part.device === device)
         .sort((a, b) => b.allocatedBytes - a.allocatedBytes)[0];
-      if (largest) largest.allocatedBytes -= Math.min(freedBytes, largest.allocatedBytes);
+      if (largest) {
+        largest.allocatedBytes -= Math.min(freedBytes, largest.allocatedBytes);
+      }
       task.parts = parts;
     });
   }
@@ -126,12 +145,16 @@ export class Pass implements Snapshot {
     const add = (parts: Part[], sign: number): void => {
       for (const part of parts) {
         const disk = this.disks.find(({ device }) => device === part.device);
-        if (!disk) continue;
+        if (!disk) {
+          continue;
+        }
         disk.freeBytes += sign * part.allocatedBytes;
         disk.freeInodes += sign * part.inodes;
       }
     };
     add(before, 1);
-    if (task.state !== 'gone') add(task.parts, -1);
+    if (task.state !== 'gone') {
+      add(task.parts, -1);
+    }
   }
 }

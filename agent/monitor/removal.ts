@@ -7,7 +7,7 @@ import type { Report } from '../model/event.js';
 import type { Measurement } from '../model/task.js';
 import { onTodaysClock } from '../policy/clock-jumps.js';
 import { weightOf } from '../policy/space.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 import type { Folder } from './folder.js';
 import type { Pass } from './pass.js';
 import type { TrackedTask } from './tracked-task.js';
@@ -20,7 +20,9 @@ export function measureAgain(pass: Pass, task: TrackedTask): Measurement | undef
   const { home, modifiedMs, sizeBytes } = measured;
   // The size too, because a file dated in the future hides every other mtime.
   const isUnchanged = modifiedMs <= task.modifiedMs && sizeBytes === task.sizeBytes;
-  if (home?.inode === task.inode && home.birthMs === task.birthMs && isUnchanged) return measured;
+  if (home?.inode === task.inode && home.birthMs === task.birthMs && isUnchanged) {
+    return measured;
+  }
   pass.observe(task);
   return undefined;
 }
@@ -29,7 +31,9 @@ export function measureAgain(pass: Pass, task: TrackedTask): Measurement | undef
 export function announceRemoval(pass: Pass, tasks: TrackedTask[]): void {
   const { memory } = pass.around;
   for (const task of pass.dryRun ? [] : tasks) {
-    if (task.knowledge?.emptiedMs !== undefined) continue;
+    if (task.knowledge?.emptiedMs !== undefined) {
+      continue;
+    }
     task.knowledge = { ...task.knowledge, emptiedMs: task.finishedAtMs };
     memory.note(task);
   }
@@ -38,7 +42,9 @@ export function announceRemoval(pass: Pass, tasks: TrackedTask[]): void {
 
 export function remove(pass: Pass, task: TrackedTask, why: Pick<Report, 'type' | 'reason' | 'setting'>): void {
   const measured = measureAgain(pass, task);
-  if (!measured) return;
+  if (!measured) {
+    return;
+  }
   if (pass.dryRun ? hasWriter(measured.files) : !removeTask(measured)) {
     pass.observe(task);
     return;
@@ -47,29 +53,44 @@ export function remove(pass: Pass, task: TrackedTask, why: Pick<Report, 'type' |
   const attempts = task.attempts > 1 ? task.parts.slice(1, MAX_NAMED_ATTEMPTS).map(({ name }) => name) : undefined;
   const [mount] = measured.mounts;
   pass.account(task, () => {
-    if (mount === undefined || pass.dryRun) task.state = 'gone';
-    else pass.observe(task);
+    if (mount === undefined || pass.dryRun) {
+      task.state = 'gone';
+    } else {
+      pass.observe(task);
+    }
   });
   if (mount !== undefined) {
     pass.raise({ type: 'agent.error', ...task.label, reason: `${mount} is a mount point, so it is left alone` });
-    if (measured.files.length === 0) return;
+    if (measured.files.length === 0) {
+      return;
+    }
   }
-  for (const part of task.parts) markDue(pass.around.inventory.folderOf(part));
+  for (const part of task.parts) {
+    markDue(pass.around.inventory.folderOf(part));
+  }
   pass.report({ ...why, ...task.label, freedBytes: bytesBefore - weightOf(task), finishedAt, attempts });
 }
 
 /** A parent goes with its last task. One that we did not empty may be about to get its first, so it waits `retainFor`. */
 export async function removeEmptiedParents(pass: Pass): Promise<void> {
   const { inventory, config, memory, pace, roots, isPaused } = pass.around;
-  if (pass.dryRun || isPaused()) return;
+  if (pass.dryRun || isPaused()) {
+    return;
+  }
   const isOld = (folder: Folder): boolean =>
     folder.mtimeMs > 0 && pass.nowMs - onTodaysClock(folder.mtimeMs, memory.jumps) >= config.node.retainFor;
   await pace.each('removing parents', [...inventory.folders()].reverse(), (folder) => {
-    if (!folder.name || folder.removal === 'kept' || !folder.isEmpty || roots.problems.has(folder.layout)) return;
-    if ((folder.removal !== 'due' && !isOld(folder)) || folder.layout.isActive?.(folder.relative)) return;
+    if (!folder.name || folder.removal === 'kept' || !folder.isEmpty || roots.problems.has(folder.layout)) {
+      return;
+    }
+    if ((folder.removal !== 'due' && !isOld(folder)) || folder.layout.isActive?.(folder.relative)) {
+      return;
+    }
     try {
       folder.removal = 'kept';
-      if (!removeParent(folder)) return;
+      if (!removeParent(folder)) {
+        return;
+      }
       inventory.folderOf(folder)?.folders.delete(folder.name);
       markDue(inventory.folderOf(folder));
     } catch (error) {
@@ -81,5 +102,7 @@ export async function removeEmptiedParents(pass: Pass): Promise<void> {
 }
 
 function markDue(folder: Folder | undefined): void {
-  if (folder) folder.removal = 'due';
+  if (folder) {
+    folder.removal = 'due';
+  }
 }

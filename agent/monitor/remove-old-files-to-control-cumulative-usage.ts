@@ -1,7 +1,7 @@
 import { evictionOrder } from '../policy/eviction-order.js';
 import { isEvictable } from '../policy/lifetime.js';
 import { describeShortfall, type Shortfall, shortfalls, weightOf } from '../policy/space.js';
-import { formatDuration } from '../policy/wording.js';
+import { formatDuration } from '../text/format.js';
 import { refOf } from './kill-running-tasks-over-limit.js';
 import type { Pass } from './pass.js';
 import { announceRemoval, remove, removeEmptiedParents } from './removal.js';
@@ -18,7 +18,9 @@ export async function removeOldFilesToControlCumulativeUsage(pass: Pass): Promis
   if (unmet.length > 0) {
     for (const { setting, disk } of unmet) {
       const now = shortfalls(pass, node).find((other) => other.setting === setting && other.disk === disk);
-      if (now && now.toFree > 0) await relieve(pass, now);
+      if (now && now.toFree > 0) {
+        await relieve(pass, now);
+      }
     }
     await removeEmptiedParents(pass);
     pass.measureDisks();
@@ -35,7 +37,9 @@ async function relieve(pass: Pass, shortfall: Shortfall): Promise<void> {
   const weight = (task: TrackedTask): number => weightOf(task, shortfall);
   let toFree = shortfall.toFree;
   const stage = async (label: string, tasks: TrackedTask[], action: (task: TrackedTask) => void): Promise<void> => {
-    if (toFree <= 0) return;
+    if (toFree <= 0) {
+      return;
+    }
     await pass.act(label, evictionOrder(tasks, pass.tasks, shortfall, config.node.evict), (task) => {
       const before = weight(task);
       action(task);
@@ -44,7 +48,9 @@ async function relieve(pass: Pass, shortfall: Shortfall): Promise<void> {
     });
   };
   const evict = (task: TrackedTask): void => {
-    if (task.state !== 'finished' || (!task.held && inventory.holds.reasonFor(task))) return;
+    if (task.state !== 'finished' || (!task.held && inventory.holds.reasonFor(task))) {
+      return;
+    }
     announceRemoval(pass, [task]);
     const why = task.held ? 'nothing but held logs was left' : `${ORDERS[config.node.evict]} (evict)`;
     remove(pass, task, { type: 'logs.evicted', setting, reason: `${cause}, and ${why}` });
@@ -65,7 +71,9 @@ async function relieve(pass: Pass, shortfall: Shortfall): Promise<void> {
   if (disk && setting === 'minFreeSpace') {
     const running = pass.tasks.filter((task) => task.state === 'running' && weight(task) > 0);
     for (const task of running.sort((a, b) => weight(b) - weight(a))) {
-      if (toFree <= 0) break;
+      if (toFree <= 0) {
+        break;
+      }
       const freedBytes = await guard.trimForSpace(refOf(pass, task), disk.device, cause);
       pass.shrink(task, freedBytes, disk.device);
       toFree -= freedBytes;
@@ -95,7 +103,9 @@ function reportPressure(pass: Pass, unmet: Shortfall[]): void {
     pass.raise({ type: 'node.pressure', ...pressure, ...sizes }, `pressure ${setting} ${disk?.path ?? ''}`);
   }
   for (const { setting, path } of memory.last?.pressure ?? []) {
-    if (pass.pressure.some((still) => still.setting === setting && still.path === path)) continue;
+    if (pass.pressure.some((still) => still.setting === setting && still.path === path)) {
+      continue;
+    }
     pass.report({
       type: 'node.recovered',
       setting,

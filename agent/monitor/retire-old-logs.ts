@@ -1,5 +1,5 @@
 import { isExpired } from '../policy/lifetime.js';
-import { formatDuration } from '../policy/wording.js';
+import { formatDuration } from '../text/format.js';
 import type { Pass } from './pass.js';
 import { announceRemoval, remove, removeEmptiedParents } from './removal.js';
 
@@ -9,7 +9,9 @@ export async function retireOldLogs(pass: Pass): Promise<void> {
   const expired = pass.restless.filter((task) => isExpired(task, config.node, pass.nowMs));
   announceRemoval(pass, expired);
   await pass.act('retiring', expired, (task) => {
-    if (inventory.holds.reasonFor(task)) return;
+    if (inventory.holds.reasonFor(task)) {
+      return;
+    }
     const age = formatDuration(pass.nowMs - task.finishedAtMs);
     const reason = `it finished ${age} ago, and retainFor is ${formatDuration(config.node.retainFor)}`;
     remove(pass, task, { type: 'logs.retired', setting: 'retainFor', reason });

@@ -8,7 +8,7 @@ import { isSameFile, statThrough } from '../linux/stat.js';
 import type { Root } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
 import type { Disk } from '../model/task.js';
-import { messageOf } from '../policy/wording.js';
+import { messageOf } from '../text/errors.js';
 
 export class RootInUse extends Error {}
 
@@ -35,16 +35,21 @@ export class Roots {
     for (const layout of this.layouts) {
       const before = rootOf(layout);
       try {
-        if (!before || !isSameFile(before.self(), statThrough(layout.root.path)) || !isMarked(layout))
+        if (!before || !isSameFile(before.self(), statThrough(layout.root.path)) || !isMarked(layout)) {
           this.take(layout);
-        else if (this.acts) tryLock(before);
-        if (isReadOnly(layout.root.path))
+        } else if (this.acts) {
+          tryLock(before);
+        }
+        if (isReadOnly(layout.root.path)) {
           this.problems.set(layout, new Error(`the root ${layout.root.path} is read-only`));
+        }
       } catch (error) {
         closeRoot(layout);
         this.problems.set(layout, error instanceof RootInUse ? error : new Error(messageOf(error)));
       }
-      if (rootOf(layout) !== before) this.generation++;
+      if (rootOf(layout) !== before) {
+        this.generation++;
+      }
     }
   }
 
@@ -57,7 +62,9 @@ export class Roots {
         ...(root.layout === 'hadoop' ? root.localDirs.map((dir) => `${dir}/userlogs`) : []),
       ]) {
         const device = statThrough(path)?.device;
-        if (device === undefined) continue;
+        if (device === undefined) {
+          continue;
+        }
         const disk = disks.get(device) ?? { device, path, hasYarn: false, ...diskSpace(path) };
         disks.set(device, { ...disk, hasYarn: disk.hasYarn || root.layout === 'yarn' });
       }
@@ -66,19 +73,26 @@ export class Roots {
   }
 
   close(): void {
-    for (const layout of this.layouts) closeRoot(layout);
+    for (const layout of this.layouts) {
+      closeRoot(layout);
+    }
   }
 
   private take(layout: Layout): void {
     const { path } = layout.root;
-    if (this.acts && layout.root.layout === 'plain') createRoot(path);
+    if (this.acts && layout.root.layout === 'plain') {
+      createRoot(path);
+    }
     const dir = openRoot(layout);
-    if (!this.acts || tryLock(dir)) return;
+    if (!this.acts || tryLock(dir)) {
+      return;
+    }
     const holder = lockHolder(dir);
     // Anyone who can read a directory can lock it, but only these could be running an agent on it.
     const operators = [0, process.geteuid?.(), dir.self().uid];
-    if (holder !== undefined && uidsOf(holder).length > 0 && !uidsOf(holder).some((uid) => operators.includes(uid)))
+    if (holder !== undefined && uidsOf(holder).length > 0 && !uidsOf(holder).some((uid) => operators.includes(uid))) {
       return;
+    }
     throw new RootInUse(`another agent${holder === undefined ? '' : `, pid ${holder},`} holds the root ${path}`);
   }
 }

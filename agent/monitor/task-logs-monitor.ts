@@ -6,8 +6,8 @@ import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import type { Clock } from '../model/task.js';
 import type { Jump } from '../policy/clock-jumps.js';
-import { messageOf } from '../policy/wording.js';
-import { Controls } from './controls.js';
+import { Controls } from '../state/controls.js';
+import { messageOf } from '../text/errors.js';
 import { InlineGuard } from './guard/inline.js';
 import type { GuardHost, GuardLink } from './guard/orders.js';
 import { Inventory } from './inventory.js';
@@ -88,7 +88,9 @@ export class TaskLogsMonitor {
     const dryRun = this.options.dryRun === true || isPaused();
     roots.check();
     this.instructGuard();
-    if (memory.noticeClockStep() || (this.wasDry && !dryRun)) inventory.doubtAll();
+    if (memory.noticeClockStep() || (this.wasDry && !dryRun)) {
+      inventory.doubtAll();
+    }
     this.wasDry = dryRun;
     const pace = new Pace(this.options.signal, this.options.onProgress);
     await inventory.refresh(pace);
@@ -129,7 +131,9 @@ export class TaskLogsMonitor {
 
   private instructGuard(): void {
     const { config, roots } = this;
-    if (roots.generation === this.orderedGeneration) return;
+    if (roots.generation === this.orderedGeneration) {
+      return;
+    }
     this.orderedGeneration = roots.generation;
     const open = roots.open.map((layout) => roots.layouts.indexOf(layout));
     this.guard.configure({ config, open, disks: roots.disks(), dryRun: this.options.dryRun === true });
@@ -143,9 +147,13 @@ export class TaskLogsMonitor {
     }));
     const raise = (report: Omit<Report, 'type'>): void => pass.raise({ type: 'agent.error', ...report });
     failingRoots.forEach(raise);
-    for (const [path, problem] of this.inventory.problems) raise({ path, reason: `it cannot be listed: ${problem}` });
+    for (const [path, problem] of this.inventory.problems) {
+      raise({ path, reason: `it cannot be listed: ${problem}` });
+    }
     for (const task of pass.restless) {
-      if (!task.problem || task.state === 'gone') continue;
+      if (!task.problem || task.state === 'gone') {
+        continue;
+      }
       const outcome = task.state === 'unknown' ? 'it is left alone' : 'its logs are not cut';
       raise({ ...task.label, reason: `${task.problem}, so ${outcome}` });
     }

@@ -7,7 +7,7 @@ import { hasWriter } from '../layouts/task-files.js';
 import type { Measurement, TaskFile } from '../model/task.js';
 import { mayNeedCut, shouldSeal } from '../policy/lifetime.js';
 import { nameOf } from '../policy/limits.js';
-import { formatBytes } from '../policy/wording.js';
+import { formatBytes } from '../text/format.js';
 import type { Pass } from './pass.js';
 import { measureAgain } from './removal.js';
 import type { TrackedTask } from './tracked-task.js';
@@ -29,7 +29,9 @@ export async function truncateLogsOfFinishedTasks(pass: Pass): Promise<void> {
   });
   const untidy = pass.restless.filter((task) => task.untidy && task.state === 'finished' && !task.held);
   await pass.act('truncating', untidy, (task) => {
-    if (!pass.around.inventory.holds.reasonFor(task)) truncateTask(pass, task);
+    if (!pass.around.inventory.holds.reasonFor(task)) {
+      truncateTask(pass, task);
+    }
   });
 }
 
@@ -37,7 +39,9 @@ export async function truncateLogsOfFinishedTasks(pass: Pass): Promise<void> {
 export function truncateTask(pass: Pass, task: TrackedTask, despiteHold?: string): void {
   const measured = measureAgain(pass, task);
   // What an interrupted pass left may be the original of a log, and is for `recover` alone to touch.
-  if (!measured || (!pass.dryRun && measured.files.some((file) => file.role === 'staged'))) return;
+  if (!measured || (!pass.dryRun && measured.files.some((file) => file.role === 'staged'))) {
+    return;
+  }
   const shortened: Shortened[] = [];
   const seals = shouldSeal(task) && !despiteHold;
   let isDone = false;
@@ -48,12 +52,22 @@ export function truncateTask(pass: Pass, task: TrackedTask, despiteHold?: string
       isDone = after.modifiedMs <= task.modifiedMs && seal(after.files);
     }
   } finally {
-    if (isDone && seals && !task.sealed) pass.sealed++;
-    if (isDone && pass.dryRun)
-      for (const { log, freedBytes } of shortened) pass.shrink(task, freedBytes, log.stat.device);
-    else pass.account(task, () => pass.observe(task));
-    if (isDone) task.untidy = false;
-    if (shortened.length > 0) reportCut(pass, task, shortened, despiteHold);
+    if (isDone && seals && !task.sealed) {
+      pass.sealed++;
+    }
+    if (isDone && pass.dryRun) {
+      for (const { log, freedBytes } of shortened) {
+        pass.shrink(task, freedBytes, log.stat.device);
+      }
+    } else {
+      pass.account(task, () => pass.observe(task));
+    }
+    if (isDone) {
+      task.untidy = false;
+    }
+    if (shortened.length > 0) {
+      reportCut(pass, task, shortened, despiteHold);
+    }
   }
 }
 
@@ -62,12 +76,20 @@ function cutLogs(pass: Pass, task: TrackedTask, measured: Measurement, shortened
   let indexes = indexesOf(measured);
   for (const log of measured.files) {
     const own = log.folder ? [] : indexesInto(log.place, indexes);
-    if (!mayNeedCut(task, log, own.length > 0)) continue;
+    if (!mayNeedCut(task, log, own.length > 0)) {
+      continue;
+    }
     const plan = truncateLog({ log, indexes: own, places: task.places, retain: task.settings }, pass.dryRun);
-    if (!plan) return false;
+    if (!plan) {
+      return false;
+    }
     const keptBytes = Math.ceil(plan.lengthBytes / BLOCK_BYTES) * BLOCK_BYTES;
-    if (plan.shortens) shortened.push({ log, freedBytes: Math.max(0, log.stat.allocatedBytes - keptBytes) });
-    if (plan.indexes.length > 0) indexes = indexesOf(measured);
+    if (plan.shortens) {
+      shortened.push({ log, freedBytes: Math.max(0, log.stat.allocatedBytes - keptBytes) });
+    }
+    if (plan.indexes.length > 0) {
+      indexes = indexesOf(measured);
+    }
   }
   return true;
 }

@@ -20,7 +20,9 @@ export function afterDrift(jumps: Jump[], driftMs: number, nowMs: number): Jump[
     return [...earlier, { atMs: nowMs, byMs: driftMs }];
   }
   const last = jumps.at(-1);
-  if (!last || driftMs === 0) return jumps;
+  if (!last || driftMs === 0) {
+    return jumps;
+  }
   if (last.byMs + driftMs <= JUMP_TOLERANCE_MS) {
     return afterDrift(jumps.slice(0, -1), Math.min(0, driftMs + last.byMs), nowMs);
   }

@@ -14,8 +14,12 @@ export function evictionOrder<Candidate extends Task>(
 ): Iterable<Candidate> {
   const weight = (task: Task): number => weightOf(task, shortfall);
   const oldestFirst = candidates.filter((task) => weight(task) > 0).sort(byAge);
-  if (evict === 'oldest') return oldestFirst;
-  if (evict === 'largest') return oldestFirst.sort((a, b) => weight(b) - weight(a));
+  if (evict === 'oldest') {
+    return oldestFirst;
+  }
+  if (evict === 'largest') {
+    return oldestFirst.sort((a, b) => weight(b) - weight(a));
+  }
   return fromHeaviestUser(oldestFirst, all, weight);
 }
 
@@ -36,7 +40,9 @@ function* fromHeaviestUser<Candidate extends Task>(
   }
   for (const task of all) {
     const user = users.get(task.who.user);
-    if (user) user.holds += weight(task);
+    if (user) {
+      user.holds += weight(task);
+    }
   }
   while (users.size > 0) {
     const [name, heaviest] = [...users].reduce((a, b) => (b[1].holds > a[1].holds ? b : a));
@@ -44,6 +50,8 @@ function* fromHeaviestUser<Candidate extends Task>(
     if (task) {
       heaviest.holds -= weight(task);
       yield task;
-    } else users.delete(name);
+    } else {
+      users.delete(name);
+    }
   }
 }

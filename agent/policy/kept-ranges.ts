@@ -24,7 +24,9 @@ export function markerFor(removedBytes: number): string {
 
 /** What to keep of `slice`, or undefined if it should stay as it is. Truncating and trimming both ask here. */
 export function keptRanges(content: Content, slice: Range, { retainHead, retainSize }: Retain): Kept | undefined {
-  if (retainSize === Infinity || slice.end === slice.start) return undefined;
+  if (retainSize === Infinity || slice.end === slice.start) {
+    return undefined;
+  }
   const earlier = earlierCut(content, slice, retainHead);
   const bodyStart = earlier?.end ?? Math.min(slice.start + retainHead, slice.end);
   const end = slice.end - bodyStart > retainSize ? endOfData(content, slice, bodyStart) : slice.end;
@@ -53,25 +55,35 @@ function earlierCut(
   const start = Math.min(Math.max(slice.start, latest - LINE_SEARCH_BYTES - 8), slice.end);
   const text = content.read({ start, end: Math.min(latest + MAX_MARKER_BYTES, slice.end) }).toString('latin1');
   const match = [...text.matchAll(MARKER)].findLast(({ index }) => start + index <= latest);
-  if (!match) return undefined;
+  if (!match) {
+    return undefined;
+  }
   return { start: start + match.index, end: start + match.index + match[0].length, removedBytes: Number(match[1]) };
 }
 
 function endOfData(content: Content, slice: Range, from: number): number {
   let end = from;
-  for (const data of content.dataIn({ start: from, end: slice.end })) end = data.end;
+  for (const data of content.dataIn({ start: from, end: slice.end })) {
+    end = data.end;
+  }
   return end;
 }
 
 function headEnd(content: Content, head: Range): number {
   const [data] = content.dataIn(head);
-  if (data?.start !== head.start) return head.start;
+  if (data?.start !== head.start) {
+    return head.start;
+  }
   const start = Math.max(head.start, data.end - LINE_SEARCH_BYTES);
   const bytes = content.read({ start, end: data.end + 1 });
   const newline = bytes.subarray(0, data.end - start).lastIndexOf(NEWLINE);
-  if (newline >= 0) return start + newline + 1;
+  if (newline >= 0) {
+    return start + newline + 1;
+  }
   let length = data.end - start;
-  for (let step = 0; step < 3 && length > 0 && isContinuation(bytes[length]); step++) length--;
+  for (let step = 0; step < 3 && length > 0 && isContinuation(bytes[length]); step++) {
+    length--;
+  }
   return start + length;
 }
 
@@ -79,9 +91,13 @@ function snapForward(content: Content, tail: Range): number {
   // From the byte before: the tail may start a line already. Never up to the last byte: that would keep nothing.
   const bytes = content.read({ start: tail.start - 1, end: Math.min(tail.start + LINE_SEARCH_BYTES, tail.end) });
   const newline = bytes.indexOf(NEWLINE);
-  if (newline >= 0 && tail.start + newline < tail.end) return tail.start + newline;
+  if (newline >= 0 && tail.start + newline < tail.end) {
+    return tail.start + newline;
+  }
   let skipped = 0;
-  while (skipped < 3 && isContinuation(bytes[skipped + 1])) skipped++;
+  while (skipped < 3 && isContinuation(bytes[skipped + 1])) {
+    skipped++;
+  }
   return tail.start + skipped;
 }
 

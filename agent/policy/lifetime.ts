@@ -44,9 +44,13 @@ export function longestCutLogBytes({ settings, attempts }: Task): number {
 
 /** Whether a log may need cutting, or its indexes correcting. Only a look inside can tell for sure. */
 export function mayNeedCut(task: Task, file: TaskFile, indexed: boolean): boolean {
-  if (file.role !== 'log' || file.stat.links !== 1) return false;
+  if (file.role !== 'log' || file.stat.links !== 1) {
+    return false;
+  }
   const budgetBytes = task.settings.retainHead + task.settings.retainSize;
-  if (isWritable(file)) return indexed || file.stat.lengthBytes > budgetBytes;
+  if (isWritable(file)) {
+    return indexed || file.stat.lengthBytes > budgetBytes;
+  }
   return file.stat.lengthBytes > longestCutLogBytes(task);
 }
 

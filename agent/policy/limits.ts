@@ -1,7 +1,7 @@
 import type { TaskSettings } from '../model/config.js';
 import type { FileStat } from '../model/file.js';
 import type { Measurement, TaskFile } from '../model/task.js';
-import { formatBytes, formatShare } from './wording.js';
+import { formatBytes, formatShare } from '../text/format.js';
 
 /** How close a task is to the nearer of its two limits. */
 export interface Standing {
@@ -24,7 +24,9 @@ export function nameOf(file: TaskFile): string {
 export function largestLog(files: TaskFile[]): TaskFile | undefined {
   let largest: TaskFile | undefined;
   for (const file of files) {
-    if (file.role === 'log' && (!largest || sizeOf(file.stat) > sizeOf(largest.stat))) largest = file;
+    if (file.role === 'log' && (!largest || sizeOf(file.stat) > sizeOf(largest.stat))) {
+      largest = file;
+    }
   }
   return largest;
 }
@@ -43,7 +45,9 @@ export function standingOf(measured: Measurement, settings: TaskSettings, attemp
     limitBytes: settings.allFilesLimit * attempts,
   } as const;
   const nearer = all.sizeBytes / all.limitBytes > one.sizeBytes / one.limitBytes ? all : one;
-  if (nearer.sizeBytes > nearer.limitBytes) return { ...nearer, level: 'over' };
+  if (nearer.sizeBytes > nearer.limitBytes) {
+    return { ...nearer, level: 'over' };
+  }
   return { ...nearer, level: nearer.sizeBytes >= nearer.limitBytes * settings.warnAt ? 'warn' : 'under' };
 }
 

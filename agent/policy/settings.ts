@@ -1,7 +1,7 @@
 import type { Config, JobSetting, Override, TaskSettings } from '../model/config.js';
 import type { Identity } from '../model/task.js';
-import { matchesGlob } from './glob.js';
-import { formatBytes, formatShare } from './wording.js';
+import { formatBytes, formatShare } from '../text/format.js';
+import { matchesGlob } from '../text/glob.js';
 
 export const DEFAULT_SETTINGS: TaskSettings = {
   fileLimit: 2 ** 30,
@@ -28,15 +28,21 @@ export function resolveSettings(config: Config, who: Identity): Resolved {
   const sources = Object.fromEntries(SETTING_NAMES.map((name) => [name, 'default'])) as Resolved['sources'];
   const apply = (section: string, values: Partial<TaskSettings>): void => {
     for (const name of SETTING_NAMES) {
-      if (values[name] === undefined) continue;
+      if (values[name] === undefined) {
+        continue;
+      }
       Object.assign(settings, { [name]: values[name] });
       sources[name] = `${section}.${name}`;
     }
   };
   apply('task', config.task);
-  if (who.kind) apply(who.kind, config[who.kind]);
+  if (who.kind) {
+    apply(who.kind, config[who.kind]);
+  }
   config.overrides.forEach((override, position) => {
-    if (applies(override, who)) apply(`overrides[${position}]`, override);
+    if (applies(override, who)) {
+      apply(`overrides[${position}]`, override);
+    }
   });
 
   const refusals = who.unreadable ? [`${who.unreadable}, so it is ignored`] : [];
@@ -63,17 +69,23 @@ export function settingsKey(config: Config, who: Identity): string {
 }
 
 export function formatSetting(settings: TaskSettings, name: keyof TaskSettings): string {
-  if (name === 'onLimit') return settings.onLimit;
+  if (name === 'onLimit') {
+    return settings.onLimit;
+  }
   return name === 'warnAt' ? formatShare(settings.warnAt) : formatBytes(settings[name]);
 }
 
 function applies({ user, job }: Override, who: Identity): boolean {
-  if (user !== undefined && !matchesGlob(user, who.user)) return false;
+  if (user !== undefined && !matchesGlob(user, who.user)) {
+    return false;
+  }
   return job === undefined || [who.job, who.jobName].some((name) => name !== undefined && matchesGlob(job, name));
 }
 
 function objection(setting: JobSetting, asked: number | undefined, ceiling: number): string {
-  if (asked === undefined) return 'is not a size such as 512MiB';
+  if (asked === undefined) {
+    return 'is not a size such as 512MiB';
+  }
   const wish = asked === Infinity ? 'no limit' : formatBytes(asked);
   return `asks for ${wish}, above the ${formatBytes(ceiling)} that this node allows (jobCeiling.${setting})`;
 }

@@ -18,13 +18,19 @@ export function divideLog(log: string, lengthBytes: number, indexes: LogIndex[])
       return slice ? [{ ...slice, index }] : [];
     })
     .sort((a, b) => a.start - b.start || lengthOrder(a.length) - lengthOrder(b.length));
-  if (slices.length === 0) return [{ start: 0, end: lengthBytes }];
+  if (slices.length === 0) {
+    return [{ start: 0, end: lengthBytes }];
+  }
 
   return slices.map(({ start, length, index }, position) => {
     const next = slices[position + 1];
     const whose = `${index.place.name}/${index.name}`;
-    if (start > lengthBytes) throw new Error(`${whose} starts past the end of ${log}`);
-    if (next && start + length > next.start) throw new Error(`${whose} overlaps another attempt's part of ${log}`);
+    if (start > lengthBytes) {
+      throw new Error(`${whose} starts past the end of ${log}`);
+    }
+    if (next && start + length > next.start) {
+      throw new Error(`${whose} overlaps another attempt's part of ${log}`);
+    }
     return { start: position === 0 ? 0 : start, end: next?.start ?? lengthBytes, index };
   });
 }

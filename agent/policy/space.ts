@@ -1,6 +1,6 @@
 import type { Amount, NodeSettings } from '../model/config.js';
 import type { Disk, Snapshot, Task } from '../model/task.js';
-import { count, formatBytes } from './wording.js';
+import { count, formatBytes } from '../text/format.js';
 
 /** What is kept free when other data has put a floor out of reach. */
 export const LAST_RESORT_SHARE = 0.01;
@@ -40,17 +40,25 @@ export function cumulativeLimit(node: NodeSettings, disks: Disk[]): number {
 /** How much a task takes of what a shortfall is short of. With no shortfall: its bytes on all disks. */
 export function weightOf(task: Task, { setting, disk }: Partial<Shortfall> = {}): number {
   let weight = 0;
-  if (task.state === 'gone') return weight;
-  if (!disk) return task.allocatedBytes;
+  if (task.state === 'gone') {
+    return weight;
+  }
+  if (!disk) {
+    return task.allocatedBytes;
+  }
   for (const part of task.parts) {
-    if (part.device === disk.device) weight += setting === 'minFreeInodes' ? part.inodes : part.allocatedBytes;
+    if (part.device === disk.device) {
+      weight += setting === 'minFreeInodes' ? part.inodes : part.allocatedBytes;
+    }
   }
   return weight;
 }
 
 export function totalWeight(tasks: Task[], of: Partial<Shortfall> = {}): number {
   let total = 0;
-  for (const task of tasks) total += weightOf(task, of);
+  for (const task of tasks) {
+    total += weightOf(task, of);
+  }
   return total;
 }
 
@@ -62,7 +70,9 @@ export function shortfalls({ tasks, disks }: Snapshot, node: NodeSettings): Shor
       ['minFreeSpace', disk.freeBytes, freeSpaceFloor(node, disk), disk.totalBytes],
       ['minFreeInodes', disk.freeInodes, freeInodesFloor(node, disk), disk.totalInodes],
     ] as const) {
-      if (actual >= limit) continue;
+      if (actual >= limit) {
+        continue;
+      }
       const parents = setting === 'minFreeInodes' ? (disk.parents ?? 0) : 0;
       const outOfReach = actual + parents + totalWeight(tasks, { setting, disk }) < limit;
       const target = outOfReach ? Math.min(limit, Math.ceil(total * LAST_RESORT_SHARE)) : limit;
@@ -71,13 +81,16 @@ export function shortfalls({ tasks, disks }: Snapshot, node: NodeSettings): Shor
   }
   const actual = totalWeight(tasks);
   const limit = cumulativeLimit(node, disks);
-  if (actual > limit)
+  if (actual > limit) {
     found.push({ setting: 'cumulativeLimit', actual, limit, toFree: actual - limit, outOfReach: false });
+  }
   return found;
 }
 
 export function describeShortfall({ setting, disk, actual, limit }: Omit<Shortfall, 'toFree' | 'outOfReach'>): string {
-  if (!disk) return `logs take ${formatBytes(actual)}, over the ${setting} of ${formatBytes(limit)}`;
+  if (!disk) {
+    return `logs take ${formatBytes(actual)}, over the ${setting} of ${formatBytes(limit)}`;
+  }
   const format = setting === 'minFreeInodes' ? (inodes: number): string => count(inodes, 'inode') : formatBytes;
   return `the disk of ${disk.path} has ${format(actual)} free, under the ${setting} of ${format(limit)}`;
 }

@@ -3,7 +3,8 @@ import { fileSchema } from '../config/schema.js';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
 import { formatSetting, resolveSettings, SETTING_NAMES } from '../policy/settings.js';
-import { formatBytes, formatDuration, formatTime, printable } from '../policy/wording.js';
+import { formatBytes, formatDuration, formatTime } from '../text/format.js';
+import { printable } from '../text/printable.js';
 import type { Match, Survey } from './survey.js';
 import { describeState, reportTask, type TaskReport, whyLeft } from './task-report.js';
 
@@ -29,7 +30,9 @@ export async function explain(
   const events = await eventsOf(config.stateDir, name, match);
   const last = events.findLast(({ dryRun }) => !dryRun) ?? events.at(-1);
   const who = match?.task.who ?? (last && { id: last.task ?? name, user: last.user ?? '', job: last.job });
-  if (!who) return undefined;
+  if (!who) {
+    return undefined;
+  }
 
   const kind = /^attempt_.*_m_/.test(who.id) ? 'map' : /^attempt_.*_r_/.test(who.id) ? 'reduce' : undefined;
   const { settings, sources, refusals } = resolveSettings(config, { kind, ...who });
@@ -66,7 +69,9 @@ async function eventsOf(stateDir: string, name: string, match: Match | undefined
     .sort((a, b) => b.length - a.length);
   const events: AgentEvent[] = [];
   for await (const event of readJournal(stateDir, { containing })) {
-    if (isAbout(event) && events.push(event) > MAX_EVENTS) events.shift();
+    if (isAbout(event) && events.push(event) > MAX_EVENTS) {
+      events.shift();
+    }
   }
   return events;
 }

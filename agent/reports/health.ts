@@ -2,11 +2,11 @@
 
 import { isReadOnly } from '../linux/disks.js';
 import type { Config } from '../model/config.js';
-import { Controls } from '../monitor/controls.js';
-import { readLastPass } from '../monitor/last-pass.js';
 import { Roots } from '../monitor/roots.js';
 import { describeShortfall, shortfalls } from '../policy/space.js';
-import { formatDuration, formatTime } from '../policy/wording.js';
+import { Controls } from '../state/controls.js';
+import { readLastPass } from '../state/last-pass.js';
+import { formatDuration, formatTime } from '../text/format.js';
 
 export interface Health {
   status: 'ok' | 'warning' | 'critical';
@@ -34,15 +34,19 @@ export function health(config: Config, passedAtMs?: number): Health {
   const bad = disks.filter((disk) => isReadOnly(disk.path) || lasting.some((shortfall) => shortfall.disk === disk));
 
   const reasons = [...short.map(describeShortfall), ...[...roots.problems.values()].map(({ message }) => message)];
-  if (isActive)
+  if (isActive) {
     reasons.push(...(last?.pressure ?? []).filter(({ path }) => path === undefined).map(({ reason }) => reason));
-  else
+  } else {
     reasons.push(
       silenceMs === Infinity ? 'no agent has made a pass' : `no agent has made a pass for ${formatDuration(silenceMs)}`,
     );
-  if (isActive && last?.failures)
+  }
+  if (isActive && last?.failures) {
     reasons.push('some actions failed in the last pass; see "tasklogs events --type agent.error"');
+  }
   const { pausedUntilMs } = new Controls(config.stateDir).current();
-  if (pausedUntilMs > nowMs) reasons.push(`the agent is paused until ${formatTime(pausedUntilMs)}`);
+  if (pausedUntilMs > nowMs) {
+    reasons.push(`the agent is paused until ${formatTime(pausedUntilMs)}`);
+  }
   return { status: bad.length > disks.length / 2 ? 'critical' : reasons.length > 0 ? 'warning' : 'ok', reasons };
 }

@@ -4,7 +4,7 @@ import { parseOption, UsageError } from '../config/usage-error.js';
 import { STATUSES, type Status, statusOf } from '../history/job.js';
 import type { HistoryQuery } from '../history/search.js';
 import type { JobSummary, TaskCounts } from '../history/summary.js';
-import { formatDuration, formatTime } from '../policy/wording.js';
+import { formatDuration, formatTime } from '../text/format.js';
 
 export type Filters = Partial<
   Record<'user' | 'job' | 'name' | 'status' | 'queue' | 'tracker' | 'since' | 'until' | 'limit', string>
@@ -16,8 +16,9 @@ export function historyQueryOf(filters: Filters, nowMs: number, prefix: string):
     parseOption(prefix + filter, filters[filter], parse);
   const sinceMs = read('since', (text) => parseTime(text, nowMs));
   const untilMs = read('until', (text) => parseUntil(text, nowMs));
-  if ((sinceMs ?? -Infinity) >= (untilMs ?? Infinity))
+  if ((sinceMs ?? -Infinity) >= (untilMs ?? Infinity)) {
     throw new UsageError(`${prefix}since must be earlier than ${prefix}until`);
+  }
   const { user, job, name, queue, tracker } = filters;
   return {
     user,
@@ -62,6 +63,8 @@ function describeCounts(counts: TaskCounts): string {
 
 function parseStatus(text: string): Status {
   const status = statusOf(text.toUpperCase());
-  if (!status) throw new Error(`${JSON.stringify(text)} is not a status; write one of ${STATUSES.join(', ')}`);
+  if (!status) {
+    throw new Error(`${JSON.stringify(text)} is not a status; write one of ${STATUSES.join(', ')}`);
+  }
   return status;
 }

@@ -8,7 +8,7 @@ import type { Range } from '../model/file.js';
 import type { Measurement, TaskFile } from '../model/task.js';
 import { nameOf } from '../policy/limits.js';
 import { divideLog } from '../policy/slices.js';
-import { printable } from '../policy/wording.js';
+import { printable } from '../text/printable.js';
 import type { Match } from './survey.js';
 
 const CHUNK_BYTES = 65_536;
@@ -61,24 +61,32 @@ export function openLog({ task, place }: Match, name: string): OpenLog {
 export function* piecesOf(file: File, range: Range): Generator<Piece> {
   let offset = range.start;
   for (const data of file.dataIn(range)) {
-    if (data.start > offset) yield data.start - offset;
+    if (data.start > offset) {
+      yield data.start - offset;
+    }
     for (offset = data.start; offset < data.end; offset = Math.min(offset + CHUNK_BYTES, data.end)) {
       yield file.read({ start: offset, end: Math.min(offset + CHUNK_BYTES, data.end) });
     }
   }
-  if (offset < range.end) yield range.end - offset;
+  if (offset < range.end) {
+    yield range.end - offset;
+  }
 }
 
 /** Where the last so many lines start. It does not look back past a hole. */
 export function startOfLastLines(log: OpenLog, lines: number): number {
   const data = [...log.file.dataIn(log)].at(-1);
-  if (!data || lines === 0) return log.end;
+  if (!data || lines === 0) {
+    return log.end;
+  }
   let left = lines;
   for (let end = data.end - 1; end > data.start; end -= CHUNK_BYTES) {
     const start = Math.max(data.start, end - CHUNK_BYTES);
     const bytes = log.file.read({ start, end });
     for (let at = bytes.lastIndexOf(0x0a); at >= 0; at = bytes.subarray(0, at).lastIndexOf(0x0a)) {
-      if (--left === 0) return start + at + 1;
+      if (--left === 0) {
+        return start + at + 1;
+      }
     }
   }
   return data.start;

@@ -25,7 +25,9 @@ async function sample({ inventory }: Survey, tasks: TrackedTask[]): Promise<Map<
     owners.size > 0 ? [...inventory.observer.processes.all()].sort((a, b) => a.startTicks - b.startTicks) : [];
   for (const { pid, parent } of byAge) {
     const owner = owners.get(parent);
-    if (owner && !owners.has(pid)) owners.set(pid, owner);
+    if (owner && !owners.has(pid)) {
+      owners.set(pid, owner);
+    }
   }
   const usage = new Map<TrackedTask, ProcessUsage>();
   const pids = [...owners.keys()].slice(0, MAX_PIDS);
@@ -34,7 +36,9 @@ async function sample({ inventory }: Survey, tasks: TrackedTask[]): Promise<Map<
   for (const [pid, task] of owners) {
     const one = samples?.[pid];
     const { cpuPercent = 0, memoryBytes = 0 } = usage.get(task) ?? {};
-    if (one) usage.set(task, { cpuPercent: cpuPercent + Math.round(one.cpu), memoryBytes: memoryBytes + one.memory });
+    if (one) {
+      usage.set(task, { cpuPercent: cpuPercent + Math.round(one.cpu), memoryBytes: memoryBytes + one.memory });
+    }
   }
   return usage;
 }

@@ -8,7 +8,7 @@ import { Inventory } from '../monitor/inventory.js';
 import { Memory } from '../monitor/memory.js';
 import { Roots } from '../monitor/roots.js';
 import type { TrackedTask } from '../monitor/tracked-task.js';
-import { printable } from '../policy/wording.js';
+import { printable } from '../text/printable.js';
 
 export interface Survey extends Snapshot {
   config: Config;
@@ -65,7 +65,9 @@ export function matches({ tasks }: Survey, name: string): Match[] {
 /** Undefined if there is none. Throws if the name could mean several. */
 export function findTask(surveyed: Survey, name: string): Match | undefined {
   const found = matches(surveyed, name);
-  if (found.length <= 1) return found[0];
+  if (found.length <= 1) {
+    return found[0];
+  }
   const paths = found.slice(0, 5).map(({ task }) => printable(task.path));
   throw new Error(`${found.length} tasks are called ${printable(name)}; give one of their paths:\n${paths.join('\n')}`);
 }
@@ -74,6 +76,8 @@ export function findTask(surveyed: Survey, name: string): Match | undefined {
 function isCalled(place: Place, name: string): boolean {
   const wanted = name.replace(/\/+$/, '');
   const [id, path] = [place.layout.identify(place).id, pathOf(place)];
-  if (id === wanted || printable(id) === wanted) return true;
+  if (id === wanted || printable(id) === wanted) {
+    return true;
+  }
   return wanted.includes('/') && [path, printable(path)].some((one) => one === wanted || one.endsWith(`/${wanted}`));
 }

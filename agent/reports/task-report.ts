@@ -5,7 +5,7 @@ import type { TrackedTask } from '../monitor/tracked-task.js';
 
 import { expiresAtMs, guaranteedUntilMs, longestCutLogBytes, shouldSeal } from '../policy/lifetime.js';
 import { weightOf } from '../policy/space.js';
-import { formatBytes, formatDuration, formatShare } from '../policy/wording.js';
+import { formatBytes, formatDuration, formatShare } from '../text/format.js';
 import type { Survey } from './survey.js';
 
 export interface TaskReport {
@@ -83,18 +83,28 @@ export function whyLeft(task: Task, { node, timing }: Config, nowMs: number): st
       : leftMs > 0
         ? `it expires in ${formatDuration(leftMs)}`
         : 'it has expired';
-  if (state === 'unknown') return `it cannot be judged: ${problem ?? ''}`;
+  if (state === 'unknown') {
+    return `it cannot be judged: ${problem ?? ''}`;
+  }
   if (state === 'running') {
     const { sizeBytes, limitBytes } = nearerLimit(task);
-    if (limitBytes === Infinity) return 'it is running, and has no limit';
+    if (limitBytes === Infinity) {
+      return 'it is running, and has no limit';
+    }
     return `it is running, at ${formatShare(sizeBytes / limitBytes)} of its limit of ${formatBytes(limitBytes)}`;
   }
-  if (state === 'ending')
+  if (state === 'ending') {
     return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
-  if (held) return `it is left whole, because ${held}`;
-  if (problem) return `${problem}, so its logs are not cut; ${expiry}`;
-  if (task.untidy && (task.largestLogBytes > longestCutLogBytes(task) || (shouldSeal(task) && !task.sealed)))
+  }
+  if (held) {
+    return `it is left whole, because ${held}`;
+  }
+  if (problem) {
+    return `${problem}, so its logs are not cut; ${expiry}`;
+  }
+  if (task.untidy && (task.largestLogBytes > longestCutLogBytes(task) || (shouldSeal(task) && !task.sealed))) {
     return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
+  }
   const comesBack = task.canComeBack && !task.sealed && task.parts[0]?.layout.root.seal === 'auto';
   const logs =
     task.largestLogBytes === 0 ? 'no file of it is a log with anything in it' : 'its logs are within retainSize';

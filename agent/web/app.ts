@@ -2,9 +2,9 @@
 import fs from 'node:fs';
 import { type Context, Hono } from 'hono';
 import { getCookie, setCookie } from 'hono/cookie';
-import { messageOf } from '../policy/wording.js';
 import { NoSuchLog } from '../reports/logs.js';
 import type { Survey } from '../reports/survey.js';
+import { messageOf } from '../text/errors.js';
 import { historyPage, jobPage } from './history-page.js';
 import { logWindow } from './log-window.js';
 import { type Markup, messagePage, Refusal } from './markup.js';
@@ -41,14 +41,18 @@ export function createApp(sources: Sources): Hono {
   let inProgress = 0;
   const surveyed = (): NonNullable<ReturnType<Sources['survey']>> => {
     const survey = sources.survey();
-    if (!survey) throw new Refusal(503, 'The agent is making its first pass. This page will refresh by itself.');
+    if (!survey) {
+      throw new Refusal(503, 'The agent is making its first pass. This page will refresh by itself.');
+    }
     return survey;
   };
   const page = (path: string, render: (query: Query) => Promise<Markup>): unknown =>
     app.get(path, async (c) => c.html(await render(c.req.query())));
 
   app.use(async (c, next) => {
-    for (const [name, value] of Object.entries(HEADERS)) c.header(name, value);
+    for (const [name, value] of Object.entries(HEADERS)) {
+      c.header(name, value);
+    }
     await next();
   });
   app.get('/livez', (c) => (sources.isLive() ? c.text('ok\n') : c.text('the guard or the passes are stuck\n', 503)));
@@ -59,8 +63,12 @@ export function createApp(sources: Sources): Hono {
 
   app.use(async (c, next) => {
     const refusal = admit(c, sources.token);
-    if (refusal) return refusal;
-    if (inProgress >= MAX_AT_ONCE) return c.text('Too many requests at once.\n', 429);
+    if (refusal) {
+      return refusal;
+    }
+    if (inProgress >= MAX_AT_ONCE) {
+      return c.text('Too many requests at once.\n', 429);
+    }
     inProgress++;
     return next().finally(() => inProgress--);
   });
@@ -94,8 +102,9 @@ function admit(c: Context, token: Token): Response | undefined {
     url.searchParams.delete('token');
     return c.redirect(url.pathname.replace(/^\/+/, '/') + url.search, 303);
   }
-  if (token.matches(getCookie(c, cookie)) || token.matches(c.req.header('authorization')?.replace(/^Bearer /i, '')))
+  if (token.matches(getCookie(c, cookie)) || token.matches(c.req.header('authorization')?.replace(/^Bearer /i, ''))) {
     return undefined;
+  }
   return c.text(
     'This page needs its token. Run "tasklogs ui" on the node, and open the address that it prints.\n',
     401,

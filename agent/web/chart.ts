@@ -1,5 +1,6 @@
 import { html } from 'hono/html';
-import { formatBytes, formatDuration, formatTime, printable } from '../policy/wording.js';
+import { formatBytes, formatDuration, formatTime } from '../text/format.js';
+import { printable } from '../text/printable.js';
 import type { Markup } from './markup.js';
 import type { Mark, Sample } from './timeline.js';
 

@@ -2,9 +2,11 @@ import { html } from 'hono/html';
 import { STATUSES } from '../history/job.js';
 import { type HistoryQuery, searchHistory } from '../history/search.js';
 import { summarizeJob } from '../history/summary.js';
-import type { Config, HistorySettings } from '../model/config.js';
-import { messageOf, printable } from '../policy/wording.js';
+import type { Config } from '../model/config.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import { historyQueryOf, jobFacts } from '../reports/history.js';
+import { messageOf } from '../text/errors.js';
+import { printable } from '../text/printable.js';
 import type { Query } from './app.js';
 import { address, badge, type Content, facts, layout, type Markup, Refusal, table, time } from './markup.js';
 
@@ -59,11 +61,15 @@ ${rows.length === MAX_JOBS ? html`<p class="muted">These are the newest ${MAX_JO
 
 export async function jobPage(config: Config, { id = '', tracker }: Query): Promise<Markup> {
   const summary = await summarizeJob(settingsOf(config), id, tracker);
-  if (!summary) throw new Refusal(404, 'That job is not in the archive.');
+  if (!summary) {
+    throw new Refusal(404, 'That job is not in the archive.');
+  }
   return layout(summary.job, html`<section><h1>${printable(summary.job)}</h1>${facts(jobFacts(summary))}</section>`);
 }
 
 function settingsOf({ history }: Config): HistorySettings {
-  if (!history) throw new Refusal(404, 'This node keeps no job history. Set "history" in its configuration to begin.');
+  if (!history) {
+    throw new Refusal(404, 'This node keeps no job history. Set "history" in its configuration to begin.');
+  }
   return history;
 }

@@ -1,8 +1,9 @@
 /** A bounded stretch of a log for the viewer, so that a log of any size opens at once. */
 import { using } from '../linux/file.js';
-import { formatBytes, printableText } from '../policy/wording.js';
 import { openLog, piecesOf } from '../reports/logs.js';
 import type { Survey } from '../reports/survey.js';
+import { formatBytes } from '../text/format.js';
+import { printableText } from '../text/printable.js';
 import type { Query } from './app.js';
 import { Refusal } from './markup.js';
 import { requestedTask } from './task-page.js';
@@ -21,19 +22,23 @@ export interface LogWindow {
 /** The window after `from`, or before `to`, or else the last. A hole in it takes none of its size. */
 export function logWindow(survey: Survey, query: Query): LogWindow | undefined {
   const match = requestedTask(survey, query);
-  if (!match) throw new Refusal(404, 'The task is gone.');
+  if (!match) {
+    throw new Refusal(404, 'The task is gone.');
+  }
   return using(openLog(match, query.log ?? 'stdout'), (log) => {
     const { file } = log;
     const offset = (text: string): number => Math.min(log.end, log.start + Math.max(0, Math.floor(Number(text)) || 0));
     let [start, end] = [offset(query.from ?? ''), query.to === undefined ? log.end : offset(query.to)];
     if (query.from === undefined) {
       const data = [...file.dataIn({ start, end })].at(-1);
-      if (data && data.end - data.start >= WINDOW_BYTES) start = data.end - WINDOW_BYTES;
-      else
+      if (data && data.end - data.start >= WINDOW_BYTES) {
+        start = data.end - WINDOW_BYTES;
+      } else {
         start = Math.max(
           start,
           ([...file.dataIn({ start, end: data?.start ?? start })].at(-1)?.end ?? start) - WINDOW_BYTES / 2,
         );
+      }
     } else {
       const [data] = file.dataIn({ start, end });
       end = Math.min(end, (data?.start ?? end) + WINDOW_BYTES);
@@ -41,8 +46,12 @@ export function logWindow(survey: Survey, query: Query): LogWindow | undefined {
     // No character is split between two windows.
     const isInside = (at: number): boolean =>
       at > log.start && at < log.end && ((file.read({ start: at, end: at + 1 })[0] ?? 0) & 0xc0) === 0x80;
-    for (let step = 0; step < 3 && isInside(start); step++) start++;
-    for (let step = 0; step < 3 && isInside(end); step++) end++;
+    for (let step = 0; step < 3 && isInside(start); step++) {
+      start++;
+    }
+    for (let step = 0; step < 3 && isInside(end); step++) {
+      end++;
+    }
 
     const pieces: LogWindow['pieces'] = [];
     let bytes: Buffer[] = [];
@@ -56,8 +65,9 @@ export function logWindow(survey: Survey, query: Query): LogWindow | undefined {
       bytes = [];
     };
     for (const piece of piecesOf(file, { start, end })) {
-      if (typeof piece !== 'number') bytes.push(piece);
-      else {
+      if (typeof piece !== 'number') {
+        bytes.push(piece);
+      } else {
         addText();
         pieces.push({ removed: formatBytes(piece) });
       }

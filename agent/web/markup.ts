@@ -3,7 +3,8 @@ import { createHash } from 'node:crypto';
 import { hostname } from 'node:os';
 import { html } from 'hono/html';
 import type { AgentEvent } from '../model/event.js';
-import { formatBytes, formatTime, printable } from '../policy/wording.js';
+import { formatBytes, formatTime } from '../text/format.js';
+import { printable } from '../text/printable.js';
 
 export type Markup = ReturnType<typeof html>;
 export type Content = Markup | string | undefined;
@@ -66,7 +67,9 @@ export function facts(rows: [string, string | null | undefined][]): Markup {
 
 /** An SVG, because the content security policy allows no inline style. */
 export function meter(used: number, limit: number, judged = true): Content {
-  if (!(limit > 0 && limit < Infinity)) return undefined;
+  if (!(limit > 0 && limit < Infinity)) {
+    return undefined;
+  }
   const percent = Math.round((used / limit) * 100);
   const level = !judged ? '' : percent > 100 ? 'critical' : percent >= 80 ? 'warning' : 'ok';
   return html`<span class="meter ${level}"><svg viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true"><rect width="${Math.min(100, percent)}" height="1"/></svg>${percent}%</span>`;

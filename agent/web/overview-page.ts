@@ -1,10 +1,11 @@
 import { html } from 'hono/html';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
-import { count, formatBytes, printable } from '../policy/wording.js';
 import { health } from '../reports/health.js';
 import { type DiskReport, type NodeReport, reportNode } from '../reports/status.js';
 import type { Survey } from '../reports/survey.js';
+import { count, formatBytes } from '../text/format.js';
+import { printable } from '../text/printable.js';
 import type { Query } from './app.js';
 import { chart } from './chart.js';
 import { address, badge, eventTable, layout, type Markup, meter, table } from './markup.js';
@@ -22,7 +23,9 @@ export async function overviewPage(
   const { status, reasons } = health(survey.config, survey.passedAtMs);
   const limit = node.limitBytes < Infinity ? ` of ${formatBytes(node.limitBytes)}` : '';
   const events: AgentEvent[] = [];
-  for await (const event of readJournal(survey.config.stateDir, { lastBytes: 32_768 })) events.push(event);
+  for await (const event of readJournal(survey.config.stateDir, { lastBytes: 32_768 })) {
+    events.push(event);
+  }
   return layout(
     'Node',
     html`<section id="summary" data-live>

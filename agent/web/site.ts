@@ -5,11 +5,11 @@ import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { createAdaptorServer } from '@hono/node-server';
 import { Metrics } from '../events/metrics.js';
-import { writeState } from '../events/state-files.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
 import { surveyOf } from '../reports/survey.js';
+import { writeState } from '../state/files.js';
 import { createApp } from './app.js';
 import { Timeline } from './timeline.js';
 import { ADDRESS_FILE, Token } from './token.js';
@@ -45,7 +45,9 @@ export class Site {
         return around && { ...surveyOf(around.config, around.roots, around.inventory), passedAtMs: nowMs };
       },
       metrics: () => {
-        for (const [outlet, total] of Object.entries(vitals.dropped())) this.metrics.setDropped(outlet, total);
+        for (const [outlet, total] of Object.entries(vitals.dropped())) {
+          this.metrics.setDropped(outlet, total);
+        }
         return this.metrics.registry.metrics();
       },
     });
@@ -93,7 +95,9 @@ export class Site {
   close(): void {
     this.server.close();
     try {
-      if (this.address) fs.unlinkSync(`${this.stateDir}/${ADDRESS_FILE}`);
+      if (this.address) {
+        fs.unlinkSync(`${this.stateDir}/${ADDRESS_FILE}`);
+      }
     } catch {
       // The token in it opens nothing any more.
     }

@@ -2,10 +2,11 @@
 import { html } from 'hono/html';
 import type { TrackedTask } from '../monitor/tracked-task.js';
 import { weightOf } from '../policy/space.js';
-import { count, formatBytes, printable } from '../policy/wording.js';
 import { processUsage } from '../reports/process-usage.js';
 import type { Survey } from '../reports/survey.js';
 import { describeState, nearerLimit, reportTask } from '../reports/task-report.js';
+import { count, formatBytes } from '../text/format.js';
+import { printable } from '../text/printable.js';
 import type { Query } from './app.js';
 import { address, badge, type Markup, meter, table, taskLink, time } from './markup.js';
 

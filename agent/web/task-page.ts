@@ -1,9 +1,9 @@
 import { html } from 'hono/html';
-import { printable } from '../policy/wording.js';
 import { explain, factsOf } from '../reports/explain.js';
 import { logNames, usualLog } from '../reports/logs.js';
 import { processUsage } from '../reports/process-usage.js';
 import { type Match, matches, type Survey } from '../reports/survey.js';
+import { printable } from '../text/printable.js';
 import type { Query } from './app.js';
 import { address, eventTable, facts, fingerprint, layout, type Markup, Refusal, table } from './markup.js';
 
@@ -13,14 +13,18 @@ export function requestedTask(survey: Survey, { id = '', at }: Query): Match | u
   const found = id.startsWith('/')
     ? []
     : matches(survey, id).filter(({ task }) => !at || fingerprint(task.path) === at);
-  if (found.length > 1) throw new Refusal(400, 'Several tasks have that name. Choose one from the list of tasks.');
+  if (found.length > 1) {
+    throw new Refusal(400, 'Several tasks have that name. Choose one from the list of tasks.');
+  }
   return found[0];
 }
 
 export async function taskPage(survey: Survey, query: Query): Promise<Markup> {
   const match = requestedTask(survey, query);
   const explanation = query.id && !query.id.startsWith('/') ? await explain(survey, query.id, match) : undefined;
-  if (!explanation) throw new Refusal(404, 'There is no such task, on disk or in the journal.');
+  if (!explanation) {
+    throw new Refusal(404, 'There is no such task, on disk or in the journal.');
+  }
   const usage = match && (await processUsage(survey, [match.task])).get(match.task);
   const settings = explanation.settings.map(({ name, value, source }) => [name, value, source]);
   return layout(
@@ -42,7 +46,9 @@ ${match && match.task.state !== 'unknown' ? viewer(match, query) : undefined}
 function viewer(match: Match, { id, at, log: asked }: Query): Markup {
   const names = logNames(match).map(printable);
   const log = asked ?? usualLog(names);
-  if (log === undefined) return html`<section><h2>Logs</h2><p class="muted">It has none.</p></section>`;
+  if (log === undefined) {
+    return html`<section><h2>Logs</h2><p class="muted">It has none.</p></section>`;
+  }
   const tab = (label: string, isCurrent: boolean, query: Query): Markup =>
     html`<a href="${address('/task', query)}" aria-current="${String(isCurrent)}">${label}</a>`;
   const attempts =

@@ -35,11 +35,16 @@ export class Timeline {
   }
 
   mark({ type, time, task, dryRun }: AgentEvent): void {
-    if (dryRun || (type !== 'task.killed' && type !== 'logs.evicted')) return;
+    if (dryRun || (type !== 'task.killed' && type !== 'logs.evicted')) {
+      return;
+    }
     const atMs = Date.parse(time);
     const last = this.marks.findLast((mark) => mark.type === type);
-    if (last && atMs - last.atMs < MARK_GAP_MS) last.count++;
-    else this.marks = [...this.marks.slice(-MAX_MARKS), { atMs, type, count: 1, task }];
+    if (last && atMs - last.atMs < MARK_GAP_MS) {
+      last.count++;
+    } else {
+      this.marks = [...this.marks.slice(-MAX_MARKS), { atMs, type, count: 1, task }];
+    }
   }
 }
 
@@ -49,7 +54,9 @@ function thinned(samples: Sample[]): Sample[] {
   const stretchMs = ((samples.at(-1)?.atMs ?? 0) - (samples[0]?.atMs ?? 0)) / (MAX_SAMPLES / 2) + 1;
   for (const sample of samples) {
     const stretch = Math.floor(sample.atMs / stretchMs);
-    if (sample.usageBytes >= (peaks.get(stretch)?.usageBytes ?? 0)) peaks.set(stretch, sample);
+    if (sample.usageBytes >= (peaks.get(stretch)?.usageBytes ?? 0)) {
+      peaks.set(stretch, sample);
+    }
   }
   return [...peaks.values()];
 }

@@ -44,7 +44,9 @@ export async function* benchFloods(directory) {
     await until('retiring to begin', () => retired > 0);
     while (retired < 20_000 && busy.length < TRIALS) {
       const bytes = await flood(directory, busy.length);
-      if (retired < 20_000) busy.push(bytes);
+      if (retired < 20_000) {
+        busy.push(bytes);
+      }
     }
     await until('retiring to end', () => retired === 20_000);
     await daemon.stop();
@@ -55,7 +57,9 @@ export async function* benchFloods(directory) {
 
 async function trials(one) {
   const results = [];
-  for (let n = 0; n < TRIALS; n++) results.push(await one(n));
+  for (let n = 0; n < TRIALS; n++) {
+    results.push(await one(n));
+  }
   return results;
 }
 
@@ -79,7 +83,9 @@ async function underMonit(directory, n) {
     mode: 0o600,
   });
   fs.writeFileSync(log, '');
-  for (const file of [pidFile, `${directory}/monit.statefile`]) fs.rmSync(file, { force: true });
+  for (const file of [pidFile, `${directory}/monit.statefile`]) {
+    fs.rmSync(file, { force: true });
+  }
   const monit = start('monit', ['-I', '-c', rc]);
   await sleep(1000 + (n * 1000) / TRIALS);
   await shell(`echo $$ >${pidFile}; exec yes >>${log}`, directory, { mostBytes: 8192 * MiB }).exited;

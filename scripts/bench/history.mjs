@@ -34,7 +34,9 @@ export async function benchHistory({ directory, cli, jobs }) {
     const full = importJobs(site);
 
     const search = median(() => site.history(['search', '--user', USER, '--json']));
-    if (search.lines !== find.lines) throw new Error(`search found ${search.lines} jobs, and find ${find.lines}`);
+    if (search.lines !== find.lines) {
+      throw new Error(`search found ${search.lines} jobs, and find ${find.lines}`);
+    }
     const peakMiB = site.probe(['search', '--user', USER, '--json']).peakKiB / 1024;
     const date = new Date(finishMs(Math.floor(jobs / 2), jobs)).toISOString().slice(0, 10);
     const indexes = site.probe(['search', '--since', date, '--until', date]).indexes.map((file) => path.basename(file));
@@ -83,7 +85,9 @@ export async function benchHistory({ directory, cli, jobs }) {
 /** The files are empty: `find` and `mv` read none, and these names say all that the archive needs. */
 function prepare(base, cli, jobs) {
   const [flat, moved, config] = ['flat', 'moved', 'agent.config.json'].map((name) => path.join(base, name));
-  for (const folder of [flat, moved]) fs.mkdirSync(folder, { recursive: true });
+  for (const folder of [flat, moved]) {
+    fs.mkdirSync(folder, { recursive: true });
+  }
   fs.writeFileSync(config, JSON.stringify({ history: { incoming: 'incoming', done: 'done' } }));
   for (let serial = 0; serial < jobs; serial++) {
     const job = `job_${FIRST_MS}_${String(serial + 1).padStart(4, '0')}`;
@@ -106,7 +110,9 @@ function importJobs({ flat, moved, jobs, history }) {
   const mv = run('find', [flat, '-type', 'f', '-exec', 'mv', '-t', moved, '{}', '+']);
   run('sync', ['-f', flat]);
   const add = history(['add', '--by-finish-date', '--json', moved]);
-  if (JSON.parse(add.stdout).added !== jobs) throw new Error(`the import of ${jobs} jobs said ${add.stdout}`);
+  if (JSON.parse(add.stdout).added !== jobs) {
+    throw new Error(`the import of ${jobs} jobs said ${add.stdout}`);
+  }
   run('sync', ['-f', flat]);
   return { mvSeconds: mv.seconds, addSeconds: add.seconds };
 }
@@ -123,6 +129,8 @@ function run(command, args) {
   const startMs = performance.now();
   const { status, error, stdout, stderr } = spawnSync(command, args, { encoding: 'utf8', maxBuffer: 2 ** 28 });
   const seconds = (performance.now() - startMs) / 1000;
-  if (status !== 0) throw new Error(`${command} failed: ${error?.message ?? stderr}`);
+  if (status !== 0) {
+    throw new Error(`${command} failed: ${error?.message ?? stderr}`);
+  }
   return { seconds, stdout, stderr, lines: stdout.split('\n').length - 1 };
 }

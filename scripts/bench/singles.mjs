@@ -43,7 +43,9 @@ async function retiring(directory, sweep) {
   fs.writeFileSync(`${directory}/tmpfiles.conf`, `e ${root} - - - 0\n`);
   const emptying = (work) => () => {
     const time = work();
-    if (fs.readdirSync(root).length > 0) throw new Error('a contender left tasks behind');
+    if (fs.readdirSync(root).length > 0) {
+      throw new Error('a contender left tasks behind');
+    }
     return time;
   };
   const contenders = [

@@ -20,13 +20,17 @@ async function atEveryCall<Made>(
   for (let call = 1; ; call++) {
     const crashed = await withSandbox({ ...settings }, async (box) => {
       const made = arrange(box);
-      if (!(await crash(box, call))) return false;
+      if (!(await crash(box, call))) {
+        return false;
+      }
       await check(box, made).catch((error) => {
         throw new Error(`after a crash at call ${call}`, { cause: error });
       });
       return true;
     });
-    if (!crashed) return call - 1;
+    if (!crashed) {
+      return call - 1;
+    }
   }
 }
 
@@ -40,7 +44,9 @@ async function bySignal(box: Sandbox, call: number): Promise<boolean> {
 async function byFailing(box: Sandbox, call: number): Promise<boolean> {
   let calls = 0;
   const fail = () => {
-    if (++calls >= call) throw new Error('crashed');
+    if (++calls >= call) {
+      throw new Error('crashed');
+    }
   };
   await intercepting(fail, () => box.pass());
   return calls >= call;
@@ -107,7 +113,9 @@ test('a line that reached the old file just after the exchange is put back', asy
     box.write('t', { stdout: `${'x'.repeat(50)}\n` });
     let isExchanged = false;
     const crashAfterExchange = (call: string) => {
-      if (isExchanged) throw new Error('crashed');
+      if (isExchanged) {
+        throw new Error('crashed');
+      }
       isExchanged = call === 'rename';
     };
     await intercepting(crashAfterExchange, () => box.pass());
@@ -157,7 +165,9 @@ test('a recovery that fails leaves all that the next one needs', async () => {
     const folders = reusedJvm(box, TEXTS);
     let isExchanged = false;
     const crashAfterExchange = (call: string) => {
-      if (isExchanged) throw new Error('crashed');
+      if (isExchanged) {
+        throw new Error('crashed');
+      }
       isExchanged = call === 'rename';
     };
     await intercepting(crashAfterExchange, () => box.pass());

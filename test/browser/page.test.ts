@@ -67,12 +67,16 @@ test('the overview refreshes itself, and shows who fills the disk, a kill and an
   expect(
     await Promise.all(['kill', 'eviction'].map((kind) => page.locator(`.chart line.${kind}`).count())),
   ).not.toContain(0);
-  if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT, fullPage: true });
+  if (process.env.SCREENSHOT) {
+    await page.screenshot({ path: process.env.SCREENSHOT, fullPage: true });
+  }
 });
 
 test('tasks are sorted, filtered and paged, by keyboard alone', async () => {
   const box = node();
-  for (let n = 0; n < 3000; n++) box.write(`t${String(n).padStart(4, '0')}`, { stdout: n === 1234 ? lines(9000) : '' });
+  for (let n = 0; n < 3000; n++) {
+    box.write(`t${String(n).padStart(4, '0')}`, { stdout: n === 1234 ? lines(9000) : '' });
+  }
   const { page, names } = await open(box);
   const press = async (name: string) => {
     await page.getByRole('link', { name, exact: true }).focus();

@@ -3,7 +3,9 @@
 import { spawnSync } from 'node:child_process';
 import { hadoop1, hadoop3, mapReduce3, sparkHome } from './downloads.mjs';
 
-for (const fetch of [hadoop1, hadoop3, mapReduce3, sparkHome]) fetch();
+for (const fetch of [hadoop1, hadoop3, mapReduce3, sparkHome]) {
+  fetch();
+}
 const isolated = ['--net', '--uts', ...(process.geteuid() === 0 ? [] : ['--map-root-user'])];
 const script =
   'PATH=$PATH:/usr/sbin ip link set lo up && hostname localhost && exec vitest run --project cluster --no-file-parallelism --reporter verbose "$@"';

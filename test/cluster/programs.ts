@@ -11,7 +11,9 @@ export const PATIENCE_MS = 60_000;
 
 export async function loopbackAddresses(...keys: string[]): Promise<Record<string, string>> {
   const addresses = {};
-  for (const key of keys) addresses[key] = `127.0.0.1:${await freePort()}`;
+  for (const key of keys) {
+    addresses[key] = `127.0.0.1:${await freePort()}`;
+  }
   return addresses;
 }
 
@@ -58,8 +60,9 @@ export function start(box: Sandbox, program: string, args: string[], env = {}) {
     ended: async () => (await until(() => child.exitCode !== null, PATIENCE_MS), child.exitCode),
   };
   child.stdout.on('data', (text) => (run.stdout += text));
-  for (const stream of [child.stdout, child.stderr])
+  for (const stream of [child.stdout, child.stderr]) {
     stream.on('data', (text) => (run.output = (run.output + text).slice(-6000)));
+  }
   onTestFailed(() => console.log(`--- ${args.at(-1)}\n${run.output}`));
   return run;
 }
@@ -82,7 +85,9 @@ export function answered(url: string, accept: (text: string) => unknown) {
 export function initWith(box: Sandbox, args: string[], settings: object): void {
   fs.rmSync(box.file);
   const { status, stderr } = box.cli(['init', ...args]);
-  if (status !== 0) throw new Error(stderr);
+  if (status !== 0) {
+    throw new Error(stderr);
+  }
   const { roots } = JSON.parse(box.read(box.file).replace(/^\s*\/\/.*$/gm, ''));
   box.configure({ roots, ...settings });
 }

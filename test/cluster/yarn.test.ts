@@ -44,7 +44,9 @@ async function cluster(settings: object) {
     'yarn.app.mapreduce.am.webapp.port-range': '',
     'mapreduce.jobhistory.address': '',
   });
-  for (const disk of ['disk1', 'disk2']) box.write(`../${disk}`);
+  for (const disk of ['disk1', 'disk2']) {
+    box.write(`../${disk}`);
+  }
   initWith(box, ['--hadoop-conf', 'conf'], settings);
   const JAVA_HOME = fs
     .realpathSync(execFileSync('sh', ['-c', 'command -v java'], { encoding: 'utf8' }).trim())

@@ -44,8 +44,9 @@ test('every command has examples in its help, and bad usage exits 2', () => {
       'history',
     ]),
   );
-  for (const name of commands.filter((one) => one !== 'help'))
+  for (const name of commands.filter((one) => one !== 'help')) {
     expect(box.cli([name, '--help']).stdout).toContain(`Examples:\n  tasklogs ${name}`);
+  }
   for (const line of [
     'swep',
     'sweep --force',
@@ -169,7 +170,9 @@ test('logs follows a task through a rotation to its end, and is harmless on a te
 
 test('two tasks of one name are told apart by their paths', () => {
   const box = sandbox({ root: { pattern: '{job}/{task}' } });
-  for (const job of ['a', 'b']) box.write(`${job}/t`, { stdout: job });
+  for (const job of ['a', 'b']) {
+    box.write(`${job}/t`, { stdout: job });
+  }
   expect(box.cli('logs t')).toMatchObject({ status: 1, stderr: expect.stringContaining('2 tasks are called t') });
   expect(box.cli('logs b/t').stdout).toBe('b');
 });
@@ -233,8 +236,9 @@ test('any user may read the journal, but only the operator may hold, pause or op
   const alice = cliAs(box, ALICE);
   expect(box.cli('explain old', alice).stdout).toContain('it was retired');
   expect(box.cli('explain t', alice).stdout).toMatch(/Expires +\d{4}/);
-  for (const line of ['hold t', 'pause', 'ui'])
+  for (const line of ['hold t', 'pause', 'ui']) {
     expect(box.cli(line, alice)).toMatchObject({ status: 1, stdout: '', stderr: expect.stringContaining('only') });
+  }
 });
 
 test('health is critical only when most disks stay under a floor', async (context) => {

@@ -86,7 +86,9 @@ test('a flood that cannot be killed is trimmed again and again, and said once', 
 
 test('a flood is killed while thousands of tasks are being retired', async () => {
   const box = sandbox(GUARD_ONLY);
-  for (let n = 0; n < 8000; n++) box.write(`old${n}`, { stdout: '' }, 2 * DAY);
+  for (let n = 0; n < 8000; n++) {
+    box.write(`old${n}`, { stdout: '' }, 2 * DAY);
+  }
   const daemon = await box.daemon();
   await daemon.event('logs.retired');
   await expectFloodKilled(box);
@@ -99,8 +101,9 @@ test('the guard trims tasks that together would fill the disk between passes', a
   rootOnDisk(box, context, 'tmpfs', { mib: 100 });
   box.configure({ task: { retainSize: '1MiB' }, node: { minFreeSpace: '50%' }, timing: { interval: '1h' } });
   const daemon = await box.daemon();
-  for (const task of ['a', 'b'])
+  for (const task of ['a', 'b']) {
     box.shell(task, 'exec >stdout; for i in $(seq 150); do head -c 1M /dev/zero || exit; sleep 0.01; done; touch done');
+  }
   await until(() => box.processes().length === 1);
   expect([box.exists('a/done'), box.exists('b/done')]).toEqual([true, true]);
   expect(await daemon.event('task.trimmed')).toMatchObject({ setting: 'minFreeSpace' });
@@ -128,7 +131,9 @@ test('after an overflow of the inotify queue it says so, and misses no task', as
   await until(() => fs.readFileSync(`/proc/${daemon.child.pid}/stat`, 'utf8').includes(') T '));
   const most = Number(fs.readFileSync('/proc/sys/fs/inotify/max_queued_events', 'utf8'));
   fs.writeFileSync(box.path('.0'), '');
-  for (let n = 0; n < most + 2000; n++) fs.renameSync(box.path(`.${n % 2}`), box.path(`.${(n + 1) % 2}`));
+  for (let n = 0; n < most + 2000; n++) {
+    fs.renameSync(box.path(`.${n % 2}`), box.path(`.${(n + 1) % 2}`));
+  }
   const { pid } = box.shell('t', 'exec >stdout; head -c 20M /dev/zero; exec sleep 60');
   await box.grownTo('t/stdout', 20 * MiB);
   daemon.child.kill('SIGCONT');
@@ -179,7 +184,9 @@ test.for([
   'it enforces, counts dropped lines and obeys SIGTERM when its stdout is %s',
   async ([, redirect, drops]) => {
     const box = sandbox({ ...LIMIT, http: { listen: 0 } });
-    for (let n = 0; n < 6000; n++) box.write(`${'t'.repeat(240)}${n}`, {}, 2 * DAY);
+    for (let n = 0; n < 6000; n++) {
+      box.write(`${'t'.repeat(240)}${n}`, {}, 2 * DAY);
+    }
     const child = box.shell('..', `exec ${process.execPath} ${CLI} start ${redirect}`);
     await until(() => box.list().length === 0);
     await expectFloodKilled(box);

@@ -20,9 +20,21 @@ test('only metrics and probes need no token, and the token is traded for a cooki
   const { box, daemon, token } = await site();
   const status = async (path: string, headers = {}) =>
     (await fetch(daemon.address + path, { headers, redirect: 'manual' })).status;
-  for (const path of ['/metrics', '/livez', '/readyz']) expect(await status(path)).toBe(200);
-  for (const path of ['/', '/task?id=t', '/log?id=t', '/history', '/site.js', '/nothing', '/?token=wrong', '/?token='])
+  for (const path of ['/metrics', '/livez', '/readyz']) {
+    expect(await status(path)).toBe(200);
+  }
+  for (const path of [
+    '/',
+    '/task?id=t',
+    '/log?id=t',
+    '/history',
+    '/site.js',
+    '/nothing',
+    '/?token=wrong',
+    '/?token=',
+  ]) {
     expect(await status(path)).toBe(401);
+  }
   const { headers } = await fetch(`${daemon.address}/?token=${token}`, { redirect: 'manual' });
   expect([headers.get('location'), headers.get('set-cookie')]).toEqual(['/', expect.stringContaining('HttpOnly')]);
   expect(headers.get('content-security-policy')).toContain("default-src 'none'");
@@ -47,7 +59,9 @@ test('metrics count kills and freed bytes, name no task, and satisfy promtool', 
   }
   expect(text).not.toContain('secret');
   const lint = spawnSync('promtool', ['check', 'metrics'], { input: text, encoding: 'utf8' });
-  if (!lint.error) expect(lint.stdout + lint.stderr).toBe('');
+  if (!lint.error) {
+    expect(lint.stdout + lint.stderr).toBe('');
+  }
 });
 
 test('a request reaches only logs, never a path or a link', async () => {
@@ -78,10 +92,12 @@ test('windows of a log join up exactly, forward and backward', async () => {
   const { get } = await site({}, (one) => one.write('t', { stdout: text }));
   const view = async (range: string) => (await get(`/log?id=t&${range}`)).json();
   let [forward, backward] = ['', ''];
-  for (let one = { end: 0, length: 1, pieces: [] }; one.end < one.length; forward += one.pieces[0].text)
+  for (let one = { end: 0, length: 1, pieces: [] }; one.end < one.length; forward += one.pieces[0].text) {
     one = await view(`from=${one.end}`);
-  for (let one = { start: 1e9, pieces: [] }; one.start > 0; backward = one.pieces[0].text + backward)
+  }
+  for (let one = { start: 1e9, pieces: [] }; one.start > 0; backward = one.pieces[0].text + backward) {
     one = await view(`to=${one.start}`);
+  }
   expect([forward === text, backward === text]).toEqual([true, true]);
 });
 

@@ -69,8 +69,9 @@ test("each webhook format is its receiver's, and a task's name stays text", asyn
   const { outlets } = outletsOf(box);
   const event = kill({ task: '<!channel>' });
   outlets.send(event);
-  for (const type of ['node.pressure', 'node.recovered'])
+  for (const type of ['node.pressure', 'node.recovered']) {
     outlets.send(kill({ type, task: undefined, setting: 'cumulativeLimit' }));
+  }
   await until(() => requests.length === 9);
   const [json, slack, alerts] = formats.map((format) =>
     requests.filter((request) => request.url === `/${format}`).map(({ body }) => body),
@@ -89,7 +90,9 @@ test('a webhook is tried again with the same id, no sooner than Retry-After, but
   );
   const { outlets, failures } = outletsOf(sandbox({ hooks: [{ webhook: url }] }));
   const events = [kill(), kill(), kill()];
-  for (const event of events) outlets.send(event);
+  for (const event of events) {
+    outlets.send(event);
+  }
   await until(() => requests.length === 4);
   expect(requests.map(({ body }) => body.id)).toEqual([0, 0, 1, 2].map((n) => events[n].id));
   expect(requests[1].atMs - requests[0].atMs).toBeGreaterThanOrEqual(2000);
@@ -125,9 +128,13 @@ test('a storm from one job becomes a summary, and a queue stays bounded', async 
   const [{ url, requests }, silent] = await Promise.all([receiver(), receiver(() => undefined)]);
   const box = sandbox({ hooks: [{ webhook: url }, { webhook: silent.url, on: ['task.warned'], timeout: '5m' }] });
   const { outlets, failures } = outletsOf(box);
-  for (let n = 0; n < 500; n++) outlets.send(kill({ task: `t${n}` }));
+  for (let n = 0; n < 500; n++) {
+    outlets.send(kill({ task: `t${n}` }));
+  }
   outlets.send(kill({ job: 'another' }));
-  for (let n = 0; n < 1500; n++) outlets.send(kill({ type: 'task.warned', job: `j${n}` }));
+  for (let n = 0; n < 1500; n++) {
+    outlets.send(kill({ type: 'task.warned', job: `j${n}` }));
+  }
   await until(() => requests.length === 6);
   await outlets.close(1000);
   expect(requests.map(({ body }) => body.count ?? body.job)).toEqual(['j', 'j', 'j', 'j', 'j', 'another', 495]);

@@ -41,7 +41,11 @@ test('paths that overlap, and a job in two folders, add each job once', async ()
   const site = new Site({ maxFilesPerDirectory: 2, shortNames: true });
   const jobs = [makeJob(1), makeJob(2)];
   const [a, b] = ['a', 'b'].map((name) => path.join(site.incoming, name));
-  for (const folder of [a, b]) for (const job of jobs) writeFiles(folder, job.files);
+  for (const folder of [a, b]) {
+    for (const job of jobs) {
+      writeFiles(folder, job.files);
+    }
+  }
   const paths = [a, site.incoming, path.join(b, jobs[0].conf), site.incoming];
   expect(await site.add(paths, { dryRun: true })).toMatchObject({ added: 2, present: 2, left: [] });
   expect(fs.existsSync(site.done)).toBe(false);
@@ -88,7 +92,9 @@ test.for([
   const content = 'history '.repeat(400_000);
   writeFiles(source, { [job.history]: content }, 1_234_567_890_123);
   fs.chmodSync(file, 0o640);
-  if (process.geteuid?.() === 0) fs.chownSync(file, 1234, 5678);
+  if (process.geteuid?.() === 0) {
+    fs.chownSync(file, 1234, 5678);
+  }
   const { uid, gid, mode, mtimeNs } = fs.statSync(file, { bigint: true });
   await site.add([source], { copy });
   const [found] = await site.search();

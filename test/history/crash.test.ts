@@ -80,7 +80,9 @@ test.for(Object.keys(WAYS).flatMap((way) => [0, 1].map((days) => ({ way, days })
         expect(await site.verify()).toEqual([]);
         expect(site.reports).toEqual([]);
         site.remove();
-        if (!stopped) return;
+        if (!stopped) {
+          return;
+        }
         stoppedAt.push(stopped);
       }
     });

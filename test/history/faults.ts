@@ -8,12 +8,16 @@ export async function crashAfter(allowed: number, work: () => Promise<unknown>):
   let changes = 0;
   let stopped: string | undefined;
   const interceptor: Interceptor = (call, _, proceed) => {
-    if (changes++ < allowed) return proceed();
+    if (changes++ < allowed) {
+      return proceed();
+    }
     stopped ??= call;
     throw new Error('crashed');
   };
   await interposing(interceptor, work).catch((error: unknown) => {
-    if (!stopped) throw error;
+    if (!stopped) {
+      throw error;
+    }
   });
   return stopped;
 }

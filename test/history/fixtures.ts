@@ -8,8 +8,8 @@ import { maintainHistory } from '../../agent/history/maintain.js';
 import { type ArchivedJob, type HistoryQuery, searchHistory } from '../../agent/history/search.js';
 import type { Left } from '../../agent/history/sources.js';
 import { type Problem, verifyHistory } from '../../agent/history/verify.js';
-import type { HistorySettings } from '../../agent/model/config.js';
 import type { Report } from '../../agent/model/event.js';
+import type { HistorySettings } from '../../agent/model/history-settings.js';
 
 export const DAY_MS = 86_400_000;
 export const NOW_MS = Date.parse('2024-03-10T12:00:00Z');
@@ -63,7 +63,11 @@ export function makeJob(serial: number, given: Partial<Spec> = {}): Job {
   const conf = `${prefix}${id}_conf.xml`;
   const content = (dialect === 'jhist' || dialect === '0.22' ? events : records)(id, spec, submitMs);
   const files = { [history]: content, [conf]: `<configuration><!-- ${id} --></configuration>\n` };
-  if (spec.crc) for (const file of [history, conf]) files[`.${file}.crc`] = `crc of ${file}`;
+  if (spec.crc) {
+    for (const file of [history, conf]) {
+      files[`.${file}.crc`] = `crc of ${file}`;
+    }
+  }
   return { ...spec, id, history, conf, files };
 }
 
@@ -132,7 +136,9 @@ export class Site {
   }
 
   put(...jobs: Job[]): void {
-    for (const job of jobs) writeFiles(this.incoming, job.files, this.nowMs);
+    for (const job of jobs) {
+      writeFiles(this.incoming, job.files, this.nowMs);
+    }
   }
 
   maintain(options: { dryRun?: boolean; signal?: AbortSignal } = {}) {
@@ -155,7 +161,9 @@ export class Site {
 
   async search(query: HistoryQuery = {}): Promise<ArchivedJob[]> {
     const found: ArchivedJob[] = [];
-    for await (const job of searchHistory(this.settings, query)) found.push(job);
+    for await (const job of searchHistory(this.settings, query)) {
+      found.push(job);
+    }
     return found;
   }
 

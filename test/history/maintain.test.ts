@@ -119,7 +119,9 @@ test('reports a lasting problem once, and looks again when the files change', as
   site.put(job);
   await site.maintain();
   writeFiles(site.incoming, { ...job.files, [job.conf]: 'different' });
-  for (let turn = 0; turn < 3; turn++) expect(await site.maintain()).toEqual({ ...NOTHING, skipped: 2 });
+  for (let turn = 0; turn < 3; turn++) {
+    expect(await site.maintain()).toEqual({ ...NOTHING, skipped: 2 });
+  }
   expect(site.reports).toMatchObject([{ type: 'agent.error', reason: expect.stringContaining('other content') }]);
   fs.rmSync(path.join(site.incoming, job.conf));
   expect(await site.maintain()).toEqual(NOTHING);
@@ -195,7 +197,9 @@ test('a full disk loses nothing', async () => {
   site.put(...jobs(3));
   const before = readTree(site.incoming);
   const full = (call: string, _: unknown, proceed: () => unknown) => {
-    if (call === 'write') throw Object.assign(new Error('no space left'), { code: 'ENOSPC' });
+    if (call === 'write') {
+      throw Object.assign(new Error('no space left'), { code: 'ENOSPC' });
+    }
     return proceed();
   };
   await interposing(full, () => acrossFilesystems(site.done, () => site.maintain()));

@@ -41,11 +41,17 @@ const step = fc.record({
 });
 
 async function act(site: Site, action: string): Promise<void> {
-  if (action === 'pass') await site.maintain();
-  else if (action === 'repair') await site.verify(true);
-  else if (action === 'retire') {
-    for await (const day of retireHistory(site.settings, { nowMs: site.nowMs })) expect(day.date).toMatch(/^2024-/);
-  } else await site.add([site.incoming], { copy: action === 'copy', byFinishDate: action === 'by date' });
+  if (action === 'pass') {
+    await site.maintain();
+  } else if (action === 'repair') {
+    await site.verify(true);
+  } else if (action === 'retire') {
+    for await (const day of retireHistory(site.settings, { nowMs: site.nowMs })) {
+      expect(day.date).toMatch(/^2024-/);
+    }
+  } else {
+    await site.add([site.incoming], { copy: action === 'copy', byFinishDate: action === 'by date' });
+  }
 }
 
 /** Knows a history by its bytes alone, and nothing of names or indexes. */
@@ -78,7 +84,9 @@ async function expectAgreement(site: Site, jobs: Job[], retired: Set<Job>, query
   for (const [position, { job }] of expected.entries()) {
     const { confPath } = found[position];
     // A job can be retired and then come again, from what an interrupted move left of it.
-    if (confPath || !retired.has(job)) expect(fs.readFileSync(confPath ?? '', 'utf8')).toBe(job.files[job.conf]);
+    if (confPath || !retired.has(job)) {
+      expect(fs.readFileSync(confPath ?? '', 'utf8')).toBe(job.files[job.conf]);
+    }
   }
   expect(new Set(found.map(({ job }) => job)).size).toBe(found.length);
 }
@@ -100,7 +108,9 @@ test('search agrees with a plain scan after any adds, date changes, crashes and 
           site.put(job);
         }
         for (const { job, file } of scan(site, jobs)) {
-          if (Date.parse(file.slice(0, 10)) + DAY_MS + RETAIN_MS <= site.nowMs) mayBeRetired.add(job);
+          if (Date.parse(file.slice(0, 10)) + DAY_MS + RETAIN_MS <= site.nowMs) {
+            mayBeRetired.add(job);
+          }
         }
         await crashAfter(crashAt, () =>
           isAcross ? acrossFilesystems(site.done, () => act(site, action)) : act(site, action),

@@ -84,7 +84,9 @@ test('searches between all of a writer’s steps find each job once, with its co
       site.put(...jobs);
       await (round % 4 === 3 ? site.add([site.incoming], { byFinishDate: true }) : site.maintain());
       archived.push(...jobs.map(({ id }) => id));
-      if (round % 2) site.nowMs += DAY_MS;
+      if (round % 2) {
+        site.nowMs += DAY_MS;
+      }
     }
   };
   const read = async (): Promise<void> => {

@@ -46,7 +46,9 @@ test('with every index lost, jobs with short names are rebuilt from their conten
     (await site.search()).map(({ job, user, name, path, confPath }) => [job, user, name, path, confPath]);
   const before = await facts();
   for (const name of fs.readdirSync(site.done, { recursive: true, encoding: 'utf8' })) {
-    if (name.endsWith('index')) fs.rmSync(path.join(site.done, name));
+    if (name.endsWith('index')) {
+      fs.rmSync(path.join(site.done, name));
+    }
   }
   expect(await facts()).toEqual(before);
   await site.verify(true);
@@ -58,7 +60,9 @@ test('finds files that were removed or put in by hand, and a field that is wrong
   const site = await filledSite(false);
   const [newest] = await site.search();
   const [gone] = (await site.search()).filter((job) => job.path.includes('2024-03-10--0000'));
-  for (const file of [gone.path, gone.confPath ?? '']) fs.rmSync(file);
+  for (const file of [gone.path, gone.confPath ?? '']) {
+    fs.rmSync(file);
+  }
   const stray = makeJob(99);
   writeFiles(path.join(site.done, '2024-03-10--0001'), stray.files);
   const index = path.join(site.done, '2024-03-11--0000/index');

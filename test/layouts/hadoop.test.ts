@@ -20,8 +20,9 @@ test.for([
     stdout: 'abc',
     'log.index': box.read(folders[0], 'log.index').replace('stdout:0 0', 'stdout:0 1'),
   });
-  for (const n of [1, 2])
+  for (const n of [1, 2]) {
     box.write(folders[n], { 'log.index': box.read(folders[n], 'log.index').replace('stdout:0 0', `stdout:${n} 1`) });
+  }
   const before = box.read(folders[2], 'log.index');
   expect(await box.pass()).toMatchObject([{ type: 'logs.truncated', task: attempt(0), job: JOB }]);
   expect(folders.map((folder) => readAttempt(box, folder))).toEqual([
@@ -74,8 +75,9 @@ test('a debugout that appears after sealing is cut and sealed too', async () => 
   await monitor.runPass();
   box.write(home, { debugout: lines(100), 'profile.out': lines(100) }, 1000);
   await monitor.runPass();
-  for (const name of ['debugout', 'profile.out'])
+  for (const name of ['debugout', 'profile.out']) {
     expect([box.read(home, name).slice(0, 10), box.mode(home, name)]).toEqual(['[tasklogs:', 0o444]);
+  }
 });
 
 test.for([
@@ -138,7 +140,9 @@ test('linked attempts are cut on their own disk, and removed from both sides, da
     'log.index': index(box.path(JOB, attempt(0)), { syslog: [0, -1] }),
   });
   box.write(JOB, { 'job-acls.xml': xml({ 'user.name': 'carol' }) });
-  for (const n of [0, 1]) fs.symlinkSync(real.replace(attempt(0), attempt(n)), box.path(JOB, attempt(n)));
+  for (const n of [0, 1]) {
+    fs.symlinkSync(real.replace(attempt(0), attempt(n)), box.path(JOB, attempt(n)));
+  }
   expect(await box.pass()).toMatchObject([{ type: 'logs.truncated', user: 'carol' }]);
   expect(readAttempt(box, `${JOB}/${attempt(0)}`)).toBe(marker(350) + 'x'.repeat(150));
   box.clock.advance(2 * DAY);

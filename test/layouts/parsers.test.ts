@@ -9,7 +9,7 @@ import { readJournal } from '../../agent/events/journal.js';
 import { HadoopConf } from '../../agent/layouts/hadoop-conf.js';
 import { parseLogIndex } from '../../agent/layouts/log-index.js';
 import { fromKernel, nameBytes } from '../../agent/linux/names.js';
-import { matchesGlob } from '../../agent/policy/glob.js';
+import { matchesGlob } from '../../agent/text/glob.js';
 import { attempt, index } from '../support/hadoop.js';
 import { DAY, sandbox, withSandbox } from '../support/sandbox.js';
 
@@ -44,9 +44,11 @@ test('a configuration is loaded, or refused with its file named', () => {
   check(
     fc.property(near(good), (bytes) => {
       const result = outcome(() => parseConfig(bytes.toString(), '/nowhere/c.json'));
-      if (result instanceof Error)
+      if (result instanceof Error) {
         expect([result instanceof UsageError, result.message.slice(0, 16)]).toEqual([true, '/nowhere/c.json:']);
-      else expect(result.roots.length).toBe(1);
+      } else {
+        expect(result.roots.length).toBe(1);
+      }
     }),
   );
 });
@@ -69,9 +71,12 @@ test('an index is refused, or is written back exactly', () => {
   check(
     fc.property(near(index('/logs/attempt', { syslog: [10, -1] })), (bytes) => {
       const parsed = outcome(() => parseLogIndex(bytes));
-      if (parsed instanceof Error) return void expect(parsed.message).toMatch(/LOG_DIR|name:start length/);
-      for (const [log, slice] of parsed.slices)
+      if (parsed instanceof Error) {
+        return void expect(parsed.message).toMatch(/LOG_DIR|name:start length/);
+      }
+      for (const [log, slice] of parsed.slices) {
         expect(parseLogIndex(parsed.withSlice(log, slice)).slices).toEqual(parsed.slices);
+      }
     }),
   );
 });
@@ -129,7 +134,9 @@ test("whatever is in a task's files and the agent's own, the pass ends and the t
       box.clock.advance(2 * DAY);
       await box.pass();
       expect([box.list(), box.list('../hadoop')]).toEqual([[], []]);
-      for await (const event of readJournal(`${box.dir}/.tasklogs`)) expect(event.reason).toBeTypeOf('string');
+      for await (const event of readJournal(`${box.dir}/.tasklogs`)) {
+        expect(event.reason).toBeTypeOf('string');
+      }
     }),
   );
   await check(property, 300);

@@ -53,7 +53,9 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
             tasks.push(task);
           }
           const ending = tasks[action.finish % tasks.length];
-          if (ending?.fd) ending.fd = void fs.closeSync(ending.fd);
+          if (ending?.fd) {
+            ending.fd = void fs.closeSync(ending.fd);
+          }
           box.clock.advance(action.waitMs ?? 0);
           box.clock.step(action.stepMs ?? 0);
           passedMs += action.waitMs ?? 0;
@@ -72,23 +74,31 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
           box.events = [];
           await monitor.runPass();
           // After a step, a new agent and an old one may rightly differ: each errs toward keeping, from what it has seen.
-          if (!hasStepped) expect(acts(box.events)).toEqual(planned);
+          if (!hasStepped) {
+            expect(acts(box.events)).toEqual(planned);
+          }
           box.events = [];
           await monitor.runPass();
           expect(box.events).toEqual([]);
 
           for (const task of tasks) {
-            if (task.fd) task.endedMs = passedMs;
-            if (!box.exists(task.folder))
+            if (task.fd) {
+              task.endedMs = passedMs;
+            }
+            if (!box.exists(task.folder)) {
               expect(passedMs - task.endedMs).toBeGreaterThanOrEqual(GUARANTEE_MS - SLACK_MS);
-            else if (!hasStepped) expect(passedMs - task.endedMs).toBeLessThanOrEqual(RETAIN_MS + SLACK_MS);
+            } else if (!hasStepped) {
+              expect(passedMs - task.endedMs).toBeLessThanOrEqual(RETAIN_MS + SLACK_MS);
+            }
           }
           tasks = tasks.filter(({ folder }) => box.exists(folder));
           const usage = tasks.flatMap(({ folder }) =>
             ['', 'stdout', 'task.json'].map((name) => allocated(box.path(folder, name))),
           );
           const evictable = tasks.filter(({ endedMs }) => passedMs - endedMs > GUARANTEE_MS + SLACK_MS);
-          if (!hasStepped && usage.reduce((sum, bytes) => sum + bytes, 0) > LIMIT) expect(evictable).toEqual([]);
+          if (!hasStepped && usage.reduce((sum, bytes) => sum + bytes, 0) > LIMIT) {
+            expect(evictable).toEqual([]);
+          }
         }
       });
     },

@@ -33,8 +33,9 @@ test.for(['a bystander', '0', '1', '-1', 'the agent', "the agent's parent"])(
 test('the one function that signals refuses 0, 1, -1, itself, and a pid that has been reused', async () => {
   const other = readProcess(sandbox().shell('..', 'exec sleep 60').pid);
   const signals = await signalsIn(async () => {
-    for (const pid of [0, 1, -1, process.pid])
+    for (const pid of [0, 1, -1, process.pid]) {
       expect(() => signalProcess({ ...other, pid }, 'SIGTERM')).toThrow('refusing');
+    }
     expect(signalProcess({ ...other, startTicks: other.startTicks - 1 }, 'SIGTERM')).toBe(false);
   });
   expect(signals).toEqual([]);
@@ -162,7 +163,9 @@ test.for([
 
 test('trimming removes the oldest closed rotations while the task is over allFilesLimit', async () => {
   const box = sandbox({ task: { allFilesLimit: '2.5MiB', onLimit: 'trim' } });
-  for (const n of [1, 2, 3, 4]) box.write('t', { [`stdout.${n}.gz`]: Buffer.alloc(MiB, 1) }, n * 60_000);
+  for (const n of [1, 2, 3, 4]) {
+    box.write('t', { [`stdout.${n}.gz`]: Buffer.alloc(MiB, 1) }, n * 60_000);
+  }
   box.shell('t', 'exec 5>>stdout.4.gz >stdout; echo hi; exec sleep 60');
   await box.grownTo('t/stdout', 1);
   expect(await box.pass()).toMatchObject([{ type: 'task.trimmed', freedBytes: 2 * MiB }]);
@@ -183,7 +186,9 @@ test.for(['exec 5>>stdout; to=5', 'exec {to}>>stdout'])(
     const box = sandbox({ task: { fileLimit: '8KiB', retainSize: 100 } });
     const { pid } = box.shell('t', `${open}; while read -r line; do echo "$line" >&$to; done < <(yes)`);
     await box.grownTo('t/stdout', 16_384);
-    for (let pass = 0; pass < 20; pass++) await box.pass();
+    for (let pass = 0; pass < 20; pass++) {
+      await box.pass();
+    }
     expect([isAlive(pid), typesOf(box.events).includes('task.killed')]).toEqual([true, false]);
   },
 );

@@ -51,7 +51,9 @@ test('short of inodes, finished tasks and emptied parents go, and a new empty ta
     node: { minFreeInodes: '90%' },
     timing: { finishedAfter: '30s' },
   });
-  for (let n = 0; n < 30; n++) box.write(`job${n}/t${n}`, { stdout: '' }, HOUR + n * 1000);
+  for (let n = 0; n < 30; n++) {
+    box.write(`job${n}/t${n}`, { stdout: '' }, HOUR + n * 1000);
+  }
   fs.mkdirSync(box.path('new/empty'), { recursive: true });
   const events = await box.pass();
   expect(events[0]).toMatchObject({ type: 'logs.evicted', task: 't29', setting: 'minFreeInodes' });
@@ -61,11 +63,16 @@ test('short of inodes, finished tasks and emptied parents go, and a new empty ta
 
 test('what another cleaner removes during a pass counts as done', async () => {
   const box = sandbox({ root: { pattern: '{job}/{task}' } });
-  for (let n = 0; n < 6; n++) box.write(`job${n % 3}/t${n}`, { stdout: 'x', stderr: 'y', 'sub/a.log': 'z' }, 2 * DAY);
+  for (let n = 0; n < 6; n++) {
+    box.write(`job${n % 3}/t${n}`, { stdout: 'x', stderr: 'y', 'sub/a.log': 'z' }, 2 * DAY);
+  }
   let calls = 0;
   const cleaner = () => {
-    if (++calls === 2)
-      for (const job of ['job0', 'job1', 'job2'].slice(0, 2)) fs.rmSync(box.path(job), { recursive: true });
+    if (++calls === 2) {
+      for (const job of ['job0', 'job1', 'job2'].slice(0, 2)) {
+        fs.rmSync(box.path(job), { recursive: true });
+      }
+    }
   };
   expect(typesOf(await intercepting(cleaner, () => box.pass()))).not.toContain('agent.error');
   expect(box.list()).toEqual([]);
@@ -77,7 +84,9 @@ test('only the disk that is short loses logs, and a missing root is an error', a
   const roots = [short, roomy, `${box.dir}/missing`].map((path) => ({ path, layout: 'spark' }));
   box.configure({ roots, node: { minFreeSpace: '25%' } });
   box.write(`${roomy}/app-1-1/0`, { stdout: Buffer.alloc(4 * MiB) }, 9 * HOUR);
-  for (const n of [1, 2]) box.write(`${short}/app-1-2/${n}`, { stdout: Buffer.alloc(4 * MiB) }, n * HOUR);
+  for (const n of [1, 2]) {
+    box.write(`${short}/app-1-2/${n}`, { stdout: Buffer.alloc(4 * MiB) }, n * HOUR);
+  }
   fill(short, 2 * MiB);
   const events = await box.pass();
   expect(tasksOf(events, 'logs.evicted')).toEqual(['app-1-2/2']);
@@ -118,12 +127,18 @@ test('past the limits on width and depth, a task is reported once, still counts 
 
 test('a settled task is not measured in every pass, yet a change to it is found in the end', async () => {
   const box = sandbox({ root: { seal: 'always' }, task: { retainSize: 100 } });
-  for (let n = 0; n < 400; n++) box.write(`t${n}`, { stdout: 'x' });
+  for (let n = 0; n < 400; n++) {
+    box.write(`t${n}`, { stdout: 'x' });
+  }
   const monitor = box.monitor();
   await monitor.runPass();
-  for (let n = 0; n < 400; n++) fs.writeFileSync(box.path(`t${n}/late.log`), 'x'.repeat(200));
+  for (let n = 0; n < 400; n++) {
+    fs.writeFileSync(box.path(`t${n}/late.log`), 'x'.repeat(200));
+  }
   await monitor.runPass();
   expect(box.events.length).toBeLessThan(200);
-  for (let n = 0; n < 3; n++) await monitor.runPass();
+  for (let n = 0; n < 3; n++) {
+    await monitor.runPass();
+  }
   expect(new Set(tasksOf(box.events, 'logs.truncated')).size).toBe(400);
 });

@@ -69,7 +69,9 @@ test.for([0, 2 * DAY])('a directory swapped for a link at any moment leads nowhe
       const [sentinel, expectIntact] = outside(box);
       box.write('job/t', { stdout: lines(100), 'sub/stdout': lines(100) }, ageMs + 1000);
       const swap = () => {
-        if (calls++ !== moment || !box.exists(swapped)) return;
+        if (calls++ !== moment || !box.exists(swapped)) {
+          return;
+        }
         fs.renameSync(box.path(swapped), `${box.dir}/aside`);
         fs.symlinkSync(sentinel, box.path(swapped));
       };
@@ -89,7 +91,9 @@ test("a LOG_DIR that names a place outside, or another user's task, changes neit
     syslog: 'x'.repeat(90),
     'log.index': index(attempt(3), { syslog: [0, 90] }),
   });
-  if (IS_ROOT) giveTo(ALICE, box.write(`${JOB}/${attempt(4)}`, { 'log.index': index(victim, { syslog: [10, 20] }) }));
+  if (IS_ROOT) {
+    giveTo(ALICE, box.write(`${JOB}/${attempt(4)}`, { 'log.index': index(victim, { syslog: [10, 20] }) }));
+  }
   expect(tasksOf(await box.pass(), 'agent.error').sort()).toEqual([attempt(1), attempt(2)]);
   expect(box.read(victim, 'log.index')).toBe(index(attempt(3), { syslog: [0, 90] }));
   box.clock.advance(2 * DAY);
@@ -134,8 +138,12 @@ test('an agent that is not root retires its own sealed and locked task, and leav
   const box = sandbox();
   const own = box.write('own', { stdout: 'x', 'sub/a.log': 'y' }, 2 * DAY);
   execFileSync('chmod', ['-R', 'u=rX,go=', own]);
-  if (IS_ROOT) giveTo(ALICE, box.dir);
-  if (IS_ROOT) giveTo(BOB, box.write('foreign', { stdout: 'x' }, 2 * DAY));
+  if (IS_ROOT) {
+    giveTo(ALICE, box.dir);
+  }
+  if (IS_ROOT) {
+    giveTo(BOB, box.write('foreign', { stdout: 'x' }, 2 * DAY));
+  }
   const events = jsonLines(box.cli('sweep --json', IS_ROOT ? cliAs(box, ALICE) : {}).stdout);
   expect([tasksOf(events, 'logs.retired'), tasksOf(events, 'agent.error')]).toEqual([
     ['own'],

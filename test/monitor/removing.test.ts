@@ -153,7 +153,9 @@ test('a file dated 2099 still expires', async () => {
 
 test('a task that comes back between the scan and its removal stays', async () => {
   const box = sandbox();
-  for (const name of ['appended', 'opened', 'replaced']) box.write(name, { stdout: 'old\n' }, 2 * DAY);
+  for (const name of ['appended', 'opened', 'replaced']) {
+    box.write(name, { stdout: 'old\n' }, 2 * DAY);
+  }
   const monitor = box.monitor();
   const pass = await monitor.observe();
   fs.appendFileSync(box.path('appended/stdout'), 'new\n');

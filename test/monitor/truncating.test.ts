@@ -90,17 +90,23 @@ test('a writer that opens the log at any moment of its truncation has its line i
     const file = `${box.write('t', { stdout: lines(100) })}/stdout`;
     let [calls, pid] = [0, 0];
     const openNow = () => {
-      if (calls++ !== moments) return;
+      if (calls++ !== moments) {
+        return;
+      }
       pid = box.shell('t', 'echo late line >>stdout').pid;
       // The agent's thread is ours, so this waits without yielding: until the writer is done, or blocked on the lease.
       const deadlineMs = Date.now() + 10_000;
       const isBlocked = () =>
         new RegExp(`-> LEASE +BREAKER +WRITE +${pid} `).test(fs.readFileSync('/proc/locks', 'utf8'));
-      while (isAlive(pid) && !isBlocked()) expect(Date.now()).toBeLessThan(deadlineMs);
+      while (isAlive(pid) && !isBlocked()) {
+        expect(Date.now()).toBeLessThan(deadlineMs);
+      }
     };
     await intercepting(openNow, () => box.pass());
     isReached = pid !== 0;
-    if (!isReached) break;
+    if (!isReached) {
+      break;
+    }
     await until(() => !isAlive(pid));
     await box.pass();
     expect(fs.readFileSync(file, 'utf8'), `at call ${moments}`).toMatch(/^\[tasklogs.*\n(line \d+\n)+late line\n$/);
@@ -134,7 +140,9 @@ test.for(['ext4', 'tmpfs'] as const)(
     const text = lines(500_000);
     box.write('t', { stdout: text });
     fs.mkdirSync(`${disk}/many`);
-    for (let n = 0; fs.statfsSync(disk).ffree > 0; n++) fs.writeFileSync(`${disk}/many/${n}`, '');
+    for (let n = 0; fs.statfsSync(disk).ffree > 0; n++) {
+      fs.writeFileSync(`${disk}/many/${n}`, '');
+    }
     expect(await box.pass()).toMatchObject([{ type: 'agent.error', reason: expect.stringContaining('ENOSPC') }]);
     expect(fs.statSync(box.path('t/stdout')).blocks * 512).toBeLessThan(128 * KiB);
     fs.rmSync(`${disk}/many`, { recursive: true });

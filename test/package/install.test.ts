@@ -64,7 +64,9 @@ test('bootstrap installs offline, is safe to run twice, keeps the configuration,
   ]).toEqual([['tasklogs'], true]);
   expectSweeps(box, `${box.dir}/node/usr/local/bin/tasklogs`);
 
-  for (const time of [1, 2]) expect([time, bootstrap(box, ['--uninstall']).status]).toEqual([time, 0]);
+  for (const time of [1, 2]) {
+    expect([time, bootstrap(box, ['--uninstall']).status]).toEqual([time, 0]);
+  }
   expect(run(`${box.dir}/node`, 'find', '.', '-not', '-type', 'd').split('\n').sort()).toEqual([
     './etc/tasklogs/agent.config.json',
     './etc/tasklogs/environment',

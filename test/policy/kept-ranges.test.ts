@@ -54,7 +54,9 @@ test('each attempt keeps a head and a tail within budget, and a second cut chang
       const [kept, whole] = [first.log.subarray(slice.start, slice.start + slice.length), text].map((one) =>
         one.toString('latin1'),
       );
-      if (whole.length <= settings.retainHead + settings.retainSize) return expect(kept).toBe(whole);
+      if (whole.length <= settings.retainHead + settings.retainSize) {
+        return expect(kept).toBe(whole);
+      }
       const [before, removed, tail] = kept.split(MARKER);
       const head = whole.slice(0, whole.length - Number(removed) - tail.length);
       expect([head, `${head}\n`]).toContain(before);
@@ -68,8 +70,9 @@ test('each attempt keeps a head and a tail within budget, and a second cut chang
           .slice(-settings.retainSize - 1, -1)
           .slice(0, 1024)
           .includes('\n')
-      )
+      ) {
         expect(whole.at(-tail.length - 1)).toBe('\n');
+      }
     });
     expect(cut(first.log, first.indexTexts, settings).plan).toMatchObject({ shortens: false, indexes: [] });
   });

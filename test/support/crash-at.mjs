@@ -4,7 +4,9 @@ import { sys } from '../../dist/linux/sys.js';
 let calls = 0;
 for (const [name, original] of Object.entries(sys)) {
   sys[name] = (...args) => {
-    if (++calls === Number(process.env.CRASH_AT)) process.kill(process.pid, 'SIGKILL');
+    if (++calls === Number(process.env.CRASH_AT)) {
+      process.kill(process.pid, 'SIGKILL');
+    }
     return original(...args);
   };
 }

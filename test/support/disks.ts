@@ -23,9 +23,9 @@ export function disk(
 ): string {
   context.skip(!IS_ROOT, NEEDS_ROOT);
   const target = `${box.dir}/${name}`;
-  if (kind === 'tmpfs')
+  if (kind === 'tmpfs') {
     mount(box, context, ['-t', 'tmpfs', '-o', `size=${mib}m,nr_inodes=${inodes},mode=755`, 'tmpfs'], target);
-  else {
+  } else {
     fs.writeFileSync(`${target}.img`, '');
     fs.truncateSync(`${target}.img`, (kind === 'xfs' ? 300 : mib) * MiB);
     const options = kind === 'ext4' ? ['-m', '0', '-b', '4096', '-I', '256', '-N', String(inodes)] : [];
@@ -54,9 +54,13 @@ export function fill(directory: string, leaveBytes = 0): void {
   const fd = fs.openSync(`${directory}/other-data`, 'a');
   for (const size of [MiB, 4096]) {
     try {
-      while (leaveBytes === 0 || freeBytes(directory) - size >= leaveBytes) fs.writeSync(fd, Buffer.alloc(size, 1));
+      while (leaveBytes === 0 || freeBytes(directory) - size >= leaveBytes) {
+        fs.writeSync(fd, Buffer.alloc(size, 1));
+      }
     } catch (error) {
-      if (error.code !== 'ENOSPC') throw error;
+      if (error.code !== 'ENOSPC') {
+        throw error;
+      }
     }
     fs.fsyncSync(fd);
   }

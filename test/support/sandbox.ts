@@ -72,7 +72,9 @@ export class Sandbox {
       ...rest,
     };
     fs.mkdirSync(this.root, { recursive: true });
-    if (layout === 'plain') fs.writeFileSync(`${this.root}/.tasklogs-root`, '');
+    if (layout === 'plain') {
+      fs.writeFileSync(`${this.root}/.tasklogs-root`, '');
+    }
     fs.writeFileSync(this.file, JSON.stringify(config));
     return this;
   }
@@ -199,7 +201,9 @@ export class Sandbox {
   async daemon(args: string[] = [], options: Record<string, unknown> = {}) {
     const run = this.launch(['start', ...args], options);
     const ready = await until(() => {
-      if (run.child.exitCode !== null) throw new Error(run.stderr);
+      if (run.child.exitCode !== null) {
+        throw new Error(run.stderr);
+      }
       return run.log().find((line) => line.msg === 'ready');
     });
     return Object.assign(run, { address: ready.listen as string });
@@ -232,8 +236,12 @@ export class Sandbox {
         }
       });
     await until(() => killAll().length === 0);
-    for (const cleanup of this.cleanups.reverse()) await cleanup();
-    if (!IS_ROOT) execFileSync('chmod', ['-R', 'u+rwX', this.dir]);
+    for (const cleanup of this.cleanups.reverse()) {
+      await cleanup();
+    }
+    if (!IS_ROOT) {
+      execFileSync('chmod', ['-R', 'u+rwX', this.dir]);
+    }
     execFileSync('rm', ['-rf', '--one-file-system', this.dir]);
   }
 }
@@ -251,7 +259,9 @@ export async function withSandbox<T>(settings: Record<string, unknown>, use: (bo
   try {
     return await use(box);
   } finally {
-    for (const cleanup of box.cleanups.reverse()) await cleanup();
+    for (const cleanup of box.cleanups.reverse()) {
+      await cleanup();
+    }
     fs.rmSync(box.dir, { recursive: true, force: true });
   }
 }

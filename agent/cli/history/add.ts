@@ -1,7 +1,7 @@
 import { addHistory } from '../../history/add.js';
 import { hasExpired } from '../../history/retire.js';
 import type { Left } from '../../history/sources.js';
-import { count, formatDuration } from '../../policy/wording.js';
+import { count, formatDuration } from '../../text/format.js';
 import { type CommonOptions, notice, Progress, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
 import { onWait } from './streams.js';
@@ -20,15 +20,23 @@ export async function add(paths: string[], options: Options): Promise<void> {
   let skipped = 0;
   const leave = ({ kind, path, reason, files }: Left): void => {
     skipped += files;
-    if (kind === 'failed' || kind === 'conflict') process.exitCode = 1;
+    if (kind === 'failed' || kind === 'conflict') {
+      process.exitCode = 1;
+    }
     progress.clear();
-    if (json) printJson({ type: 'skipped', kind, path, reason, files });
-    else print(`Skipped ${path}: ${reason}`, 'yellow');
+    if (json) {
+      printJson({ type: 'skipped', kind, path, reason, files });
+    } else {
+      print(`Skipped ${path}: ${reason}`, 'yellow');
+    }
   };
   const onPlanned = (path: string, date: string): void => {
     progress.clear();
-    if (json) printJson({ type: 'planned', path, date });
-    else print(`Would add ${path} to ${date}`);
+    if (json) {
+      printJson({ type: 'planned', path, date });
+    } else {
+      print(`Would add ${path} to ${date}`);
+    }
   };
 
   // Ending at any instant is safe. Ending between two jobs also leaves each job's files in one place.
@@ -39,11 +47,16 @@ export async function add(paths: string[], options: Options): Promise<void> {
   const how = { nowMs, dryRun, copy, byFinishDate, leave, onPlanned, onProgress, onWait, signal: interrupt.signal };
   const { added, present, earliestDate } = await addHistory(settings, paths, how).finally(() => progress.clear());
 
-  if (json) printJson({ type: 'summary', added, present, skipped, ...(dryRun && { dryRun }) });
-  else {
+  if (json) {
+    printJson({ type: 'summary', added, present, skipped, ...(dryRun && { dryRun }) });
+  } else {
     const parts = [`${dryRun ? 'Would add' : 'Added'} ${count(added, 'job')}`];
-    if (present > 0) parts.push(`${count(present, 'job')} already archived`);
-    if (skipped > 0) parts.push(`${count(skipped, 'file')} skipped`);
+    if (present > 0) {
+      parts.push(`${count(present, 'job')} already archived`);
+    }
+    if (skipped > 0) {
+      parts.push(`${count(skipped, 'file')} skipped`);
+    }
     print(`${parts.join('; ')}.`);
   }
   if (earliestDate && hasExpired(earliestDate, settings.retainFor, nowMs)) {

@@ -1,5 +1,5 @@
 import { retireHistory } from '../../history/retire.js';
-import { count, formatDuration } from '../../policy/wording.js';
+import { count, formatDuration } from '../../text/format.js';
 import { type CommonOptions, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
 import { onWait } from './streams.js';
@@ -10,8 +10,13 @@ export async function retire(options: CommonOptions & { dryRun?: boolean }): Pro
   let days = 0;
   for await (const day of retireHistory(settings, { nowMs: Date.now(), dryRun, onWait })) {
     days++;
-    if (json) printJson({ ...day, ...(dryRun && { dryRun }) });
-    else print(`${dryRun ? 'Would retire' : 'Retired'} ${day.date}: ${count(day.jobs, 'job')}`);
+    if (json) {
+      printJson({ ...day, ...(dryRun && { dryRun }) });
+    } else {
+      print(`${dryRun ? 'Would retire' : 'Retired'} ${day.date}: ${count(day.jobs, 'job')}`);
+    }
   }
-  if (days === 0 && !json) print(`Nothing to retire: history.retainFor is ${formatDuration(settings.retainFor)}.`);
+  if (days === 0 && !json) {
+    print(`Nothing to retire: history.retainFor is ${formatDuration(settings.retainFor)}.`);
+  }
 }

@@ -1,7 +1,8 @@
 import { type ArchivedJob, searchHistory } from '../../history/search.js';
 import { nameBytes } from '../../linux/names.js';
-import { formatTime, printable } from '../../policy/wording.js';
 import { type Filters, historyQueryOf } from '../../reports/history.js';
+import { formatTime } from '../../text/format.js';
+import { printable } from '../../text/printable.js';
 import { type Cell, type CommonOptions, notice, print, printJson, printTable } from '../output.js';
 import { loadSettings } from './settings.js';
 import { drained } from './streams.js';
@@ -26,9 +27,13 @@ export async function search(options: Options): Promise<void> {
   try {
     for await (const job of searchHistory(loadSettings(options), query)) {
       found++;
-      if (options.json) printJson(job);
-      else if (options.paths) printPaths(job, options);
-      else if (rows.push(rowOf(job)) === PAGE_ROWS) printPage();
+      if (options.json) {
+        printJson(job);
+      } else if (options.paths) {
+        printPaths(job, options);
+      } else if (rows.push(rowOf(job)) === PAGE_ROWS) {
+        printPage();
+      }
       if (process.stdout.writableNeedDrain) {
         process.stdout.uncork();
         await drained();
@@ -38,8 +43,12 @@ export async function search(options: Options): Promise<void> {
   } finally {
     process.stdout.uncork();
   }
-  if (rows.length > 0) printPage();
-  if (found === 0 && !options.json && !options.paths) print('No archived job matches.');
+  if (rows.length > 0) {
+    printPage();
+  }
+  if (found === 0 && !options.json && !options.paths) {
+    print('No archived job matches.');
+  }
 }
 
 function rowOf({ finishTime, job, user, status, queue, name }: ArchivedJob): Cell[] {
@@ -49,10 +58,13 @@ function rowOf({ finishTime, job, user, status, queue, name }: ArchivedJob): Cel
 
 function printPaths({ path, confPath }: ArchivedJob, options: Options): void {
   for (const file of options.conf && confPath ? [path, confPath] : [path]) {
-    if (options.null) process.stdout.write(nameBytes(`${file}\0`));
-    else if (process.stdout.isTTY) print(file);
-    else if (!file.includes('\n')) process.stdout.write(nameBytes(`${file}\n`));
-    else {
+    if (options.null) {
+      process.stdout.write(nameBytes(`${file}\0`));
+    } else if (process.stdout.isTTY) {
+      print(file);
+    } else if (!file.includes('\n')) {
+      process.stdout.write(nameBytes(`${file}\n`));
+    } else {
       // As two lines, the second would be a path of the job owner's choosing.
       notice(`${printable(file)} has a newline in its name; use --null`);
       process.exitCode = 1;

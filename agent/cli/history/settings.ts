@@ -1,10 +1,12 @@
 import { loadConfig } from '../../config/load.js';
 import { UsageError } from '../../config/usage-error.js';
-import type { HistorySettings } from '../../model/config.js';
+import type { HistorySettings } from '../../model/history-settings.js';
 import type { CommonOptions } from '../output.js';
 
 export function loadSettings(options: CommonOptions): HistorySettings {
   const { file, history } = loadConfig(options.config);
-  if (!history) throw new UsageError(`${file}: history is off; write "history": { "incoming": "DIR", "done": "DIR" }`);
+  if (!history) {
+    throw new UsageError(`${file}: history is off; write "history": { "incoming": "DIR", "done": "DIR" }`);
+  }
   return history;
 }

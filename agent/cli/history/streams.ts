@@ -8,5 +8,7 @@ export function onWait(holder: number | undefined): void {
 
 /** Without this, output for a slow reader would pile up in memory. */
 export async function drained(): Promise<void> {
-  if (process.stdout.writableNeedDrain) await once(process.stdout, 'drain');
+  if (process.stdout.writableNeedDrain) {
+    await once(process.stdout, 'drain');
+  }
 }

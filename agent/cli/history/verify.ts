@@ -1,5 +1,5 @@
 import { type Problem, verifyHistory } from '../../history/verify.js';
-import { count } from '../../policy/wording.js';
+import { count } from '../../text/format.js';
 import { type CommonOptions, Progress, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
 import { onWait } from './streams.js';
@@ -9,8 +9,11 @@ export async function verify(options: CommonOptions & { repair?: boolean }): Pro
   const progress = new Progress();
   const onProblem = (found: Problem): void => {
     progress.clear();
-    if (json) printJson({ type: 'problem', ...found });
-    else print(`${found.path} ${found.problem}${found.repaired ? ': rebuilt' : ''}`, 'yellow');
+    if (json) {
+      printJson({ type: 'problem', ...found });
+    } else {
+      print(`${found.path} ${found.problem}${found.repaired ? ': rebuilt' : ''}`, 'yellow');
+    }
   };
   const how = { nowMs: Date.now(), repair, onProblem, onWait, onProgress: progress.update.bind(progress) };
   const result = await verifyHistory(loadSettings(options), how).finally(() => progress.clear());
@@ -18,7 +21,12 @@ export async function verify(options: CommonOptions & { repair?: boolean }): Pro
   const { jobs, subdirectories, problems } = result;
   const advice = problems === 0 ? '' : repair ? ', repaired' : '; run it again with --repair';
   const checked = `${count(jobs, 'job')} in ${count(subdirectories, 'subdirectory', 'subdirectories')}`;
-  if (json) printJson({ type: 'summary', ...result });
-  else print(`${checked}: ${count(problems, 'problem')}${advice}.`);
-  if (problems > 0 && !repair) process.exitCode = 1;
+  if (json) {
+    printJson({ type: 'summary', ...result });
+  } else {
+    print(`${checked}: ${count(problems, 'problem')}${advice}.`);
+  }
+  if (problems > 0 && !repair) {
+    process.exitCode = 1;
+  }
 }

@@ -6,7 +6,8 @@ import { codeOf } from '../../linux/sys.js';
 import { findAccount } from '../../linux/users.js';
 import type { Hook, Secret } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
-import { formatDuration, printable, printableJson } from '../../policy/wording.js';
+import { formatDuration } from '../../text/format.js';
+import { printable, printableJson } from '../../text/printable.js';
 import { bodyOf } from './formats.js';
 
 export interface Attempt {
@@ -41,7 +42,9 @@ export async function deliver(hook: Hook, event: AgentEvent, all: Hook[], stop: 
   try {
     return await (hook.exec ? execute(hook, event, all, ending.signal) : post(hook, event, ending.signal));
   } catch (error) {
-    if (ending.signal.aborted) return { failure: `no answer within ${formatDuration(hook.timeout)}` };
+    if (ending.signal.aborted) {
+      return { failure: `no answer within ${formatDuration(hook.timeout)}` };
+    }
     const cause = codeOf(error) ?? codeOf((error as Error).cause) ?? 'its URL or a header is not valid';
     return { failure: `${hook.exec ? 'it could not be started' : 'the request failed'}: ${cause}` };
   } finally {
@@ -62,7 +65,9 @@ async function execute(
   signal: AbortSignal,
 ): Promise<Attempt> {
   const account = user === undefined ? undefined : findAccount(user);
-  if (user !== undefined && !account) return { failure: `there is no user ${user}`, final: true };
+  if (user !== undefined && !account) {
+    return { failure: `there is no user ${user}`, final: true };
+  }
   const withheld = new Set(['NOTIFY_SOCKET', 'WATCHDOG_USEC', 'WATCHDOG_PID', ...all.flatMap(variablesOf)]);
   const inherited = account
     ? { PATH: process.env.PATH, HOME: account.home, USER: account.name, LOGNAME: account.name }
@@ -88,13 +93,17 @@ async function execute(
     const [code, killedBy] = (await once(child, 'exit', { signal })) as [number | null, string | null];
     return code === 0 ? {} : { failure: code === null ? `it ended on ${killedBy ?? ''}` : `it exited with ${code}` };
   } finally {
-    if (signal.aborted) await endOwnTree(child, 'SIGKILL');
+    if (signal.aborted) {
+      await endOwnTree(child, 'SIGKILL');
+    }
   }
 }
 
 async function post(hook: Hook, event: AgentEvent, signal: AbortSignal): Promise<Attempt> {
   const unset = variablesOf(hook).find((name) => !process.env[name]);
-  if (unset !== undefined) return { failure: `the environment variable ${unset} is not set` };
+  if (unset !== undefined) {
+    return { failure: `the environment variable ${unset} is not set` };
+  }
   const reveal = (secret: Secret = ''): string =>
     typeof secret === 'string' ? secret : (process.env[secret.env] ?? '').trim();
   const url = new URL(reveal(hook.webhook));
@@ -110,13 +119,17 @@ async function post(hook: Hook, event: AgentEvent, signal: AbortSignal): Promise
     );
     url.username = url.password = '';
   }
-  for (const [name, value] of Object.entries(hook.headers ?? {})) headers.set(name, reveal(value));
+  for (const [name, value] of Object.entries(hook.headers ?? {})) {
+    headers.set(name, reveal(value));
+  }
 
   // A redirect could carry the headers to another host.
   const body = JSON.stringify(bodyOf(hook.format ?? 'json', event));
   const response = await fetch(url, { method: 'POST', headers, body, redirect: 'manual', signal });
   await response.body?.cancel();
-  if (response.ok) return {};
+  if (response.ok) {
+    return {};
+  }
   const { status } = response;
   const after = response.headers.get('retry-after') ?? '';
   const retryAfterMs = (/^\d+$/.test(after) ? Number(after) * 1000 : Date.parse(after) - Date.now()) || undefined;

@@ -1,9 +1,11 @@
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
-import { printable } from '../../policy/wording.js';
+import { printable } from '../../text/printable.js';
 
 export function bodyOf(format: NonNullable<Hook['format']>, event: AgentEvent): object {
-  if (format === 'slack') return slackMessage(event);
+  if (format === 'slack') {
+    return slackMessage(event);
+  }
   return format === 'alertmanager' ? [alert(event)] : event;
 }
 

@@ -38,14 +38,24 @@ export class Detective {
       watch.home.layout.roleOf('', wokenBy) === 'log' &&
       !measured.files.some((file) => file.name === wokenBy);
     const isOutOfSight = measured.excess !== undefined && watch.unlinked.length === 0;
-    if (mayHaveLostLog || missedLog || isOutOfSight) this.findUnlinked(watch, measured, missedLog && watch.missedLog);
-    if (wokenBy !== undefined) watch.missedLog = missedLog;
+    if (mayHaveLostLog || missedLog || isOutOfSight) {
+      this.findUnlinked(watch, measured, missedLog && watch.missedLog);
+    }
+    if (wokenBy !== undefined) {
+      watch.missedLog = missedLog;
+    }
 
     const isWorthSearch = changed && measured.sizeBytes >= watch.searchAtBytes && measured.files.some(isLog);
     const claims = isWorthSearch ? this.claims(watch, measured, measured.sizeBytes >= THOROUGH_BYTES) : undefined;
-    if (claims) watch.searchAtBytes = claims.length > 0 ? Infinity : measured.sizeBytes * 2;
-    if (claims || !watch.who) this.identify(watch, measured, claims);
-    if (!watch.siblings && changed && headroomBytes(measured, watch.settings, 1, 0.25) < 0) this.regroup(watch);
+    if (claims) {
+      watch.searchAtBytes = claims.length > 0 ? Infinity : measured.sizeBytes * 2;
+    }
+    if (claims || !watch.who) {
+      this.identify(watch, measured, claims);
+    }
+    if (!watch.siblings && changed && headroomBytes(measured, watch.settings, 1, 0.25) < 0) {
+      this.regroup(watch);
+    }
     return claims !== undefined && (claims.length > 0 || watch.facts?.runsOnce === true);
   }
 
@@ -60,8 +70,12 @@ export class Detective {
   claims(watch: Watch, measured: Measurement, thorough: boolean): Claim[] {
     const find = (extent: 'new' | 'all'): Claim[] => watch.home.layout.claims(measured, this.processes.refresh(extent));
     let claims = find('new');
-    if (thorough && !claims.some((claim) => claim.proven) && this.mayScan(watch)) claims = find('all');
-    if (claims.length > 0) watch.pids = claims.slice(0, MAX_SEARCHED_PIDS).map(({ process }) => process.pid);
+    if (thorough && !claims.some((claim) => claim.proven) && this.mayScan(watch)) {
+      claims = find('all');
+    }
+    if (claims.length > 0) {
+      watch.pids = claims.slice(0, MAX_SEARCHED_PIDS).map(({ process }) => process.pid);
+    }
     return claims;
   }
 
@@ -80,7 +94,9 @@ export class Detective {
   /** Adds the attempts that have joined a reused JVM. True if there are any: they raise its limits. */
   regroup(watch: Watch): boolean {
     const { home } = watch;
-    if (!home.layout.parseIndex) return false;
+    if (!home.layout.parseIndex) {
+      return false;
+    }
     const isSibling = (name: string): boolean =>
       name !== home.name &&
       home.layout.classify(home.parent, name) === 'task' &&
@@ -95,10 +111,14 @@ export class Detective {
     for (const [name, known] of watch.siblings) {
       const place = { ...home, name };
       const homes = known ?? homesOf(place);
-      if (known || !homes) continue;
+      if (known || !homes) {
+        continue;
+      }
       watch.siblings.set(name, homes);
       const isNew = homes.includes(home.name) && !watch.places.some((other) => other.name === name);
-      if (isNew && ownerOf(place) === ownerOf(home)) watch.places.push(place);
+      if (isNew && ownerOf(place) === ownerOf(home)) {
+        watch.places.push(place);
+      }
     }
     return watch.places.length > before;
   }
@@ -121,7 +141,9 @@ export class Detective {
 
   private mayScan(watch: Watch): boolean {
     const nowMs = this.host.clock.monotonicMs();
-    if (nowMs - watch.scannedAtMs < SCAN_EVERY_MS) return false;
+    if (nowMs - watch.scannedAtMs < SCAN_EVERY_MS) {
+      return false;
+    }
     watch.scannedAtMs = nowMs;
     return true;
   }

@@ -9,7 +9,7 @@ import type { Claim } from '../../model/layout.js';
 import type { Process } from '../../model/process.js';
 import type { Clock, Measurement } from '../../model/task.js';
 import { describeStanding, type Standing } from '../../policy/limits.js';
-import { formatBytes } from '../../policy/wording.js';
+import { formatBytes } from '../../text/format.js';
 import type { Detective } from './detective.js';
 import { advice, type Teller } from './teller.js';
 import type { Watch } from './watch.js';
@@ -29,29 +29,47 @@ export class Enforcer {
   ) {}
 
   enforce(watch: Watch, measurement: Measurement, grew: boolean): void {
-    if (!this.hasWork(watch, watch.standing(measurement))) return;
+    if (!this.hasWork(watch, watch.standing(measurement))) {
+      return;
+    }
     const measured = this.detective.regroup(watch) ? watch.measure() : measurement;
     let claims = this.detective.claims(watch, measured, false);
     if (claims.length === 0 && !hasWriter(measured.files)) {
       // Either it has just ended, or it opens its log anew for each write. Only more growth tells which.
       const again = grew && watch.told.has('unclaimed');
-      if (grew) watch.told.add('unclaimed');
-      if (!again) return;
+      if (grew) {
+        watch.told.add('unclaimed');
+      }
+      if (!again) {
+        return;
+      }
     } else {
       watch.told.delete('unclaimed');
-      if (!claims.some((claim) => claim.proven)) claims = this.detective.claims(watch, measured, true);
+      if (!claims.some((claim) => claim.proven)) {
+        claims = this.detective.claims(watch, measured, true);
+      }
     }
-    if (watch.searchAtBytes < Infinity) this.detective.identify(watch, measured, claims);
+    if (watch.searchAtBytes < Infinity) {
+      this.detective.identify(watch, measured, claims);
+    }
     const standing = watch.standing(measured);
-    if (!this.hasWork(watch, standing)) return;
-    if (standing.level === 'warn' || watch.settings.onLimit === 'warn') this.warn(watch, measured, standing);
-    else if (watch.settings.onLimit === 'trim') this.trim(watch, measured, standing);
-    else this.kill(watch, measured, standing, claims);
+    if (!this.hasWork(watch, standing)) {
+      return;
+    }
+    if (standing.level === 'warn' || watch.settings.onLimit === 'warn') {
+      this.warn(watch, measured, standing);
+    } else if (watch.settings.onLimit === 'trim') {
+      this.trim(watch, measured, standing);
+    } else {
+      this.kill(watch, measured, standing, claims);
+    }
   }
 
   /** Takes a kill one round further. */
   advance(watch: Watch, measured: Measurement): void {
-    if (!watch.kill) return;
+    if (!watch.kill) {
+      return;
+    }
     const { action } = watch.kill;
     const now = watch.standing(measured);
     const remaining = (extent: 'new' | 'all'): Process[] => {
@@ -63,7 +81,9 @@ export class Enforcer {
       return this.treeOf(watch, measured, isRetry ? [] : claims, members);
     };
     let tree = remaining('new');
-    if (tree.length === 0) tree = remaining('all');
+    if (tree.length === 0) {
+      tree = remaining('all');
+    }
     action.advance(tree, this.clock.monotonicMs(), measured.sizeBytes);
     const standing = now.level === 'over' ? now : watch.kill.standing;
     if (tree.length === 0) {
@@ -74,19 +94,27 @@ export class Enforcer {
       watch.told.clear();
       watch.note(watch.measure());
       // Whatever starts it again is out of our reach, and killing alone would let the log grow for ever.
-      if (watch.kills++ > 0) this.trim(watch, measured, standing);
+      if (watch.kills++ > 0) {
+        this.trim(watch, measured, standing);
+      }
     } else if (action.failure) {
       watch.kill = undefined;
       this.giveUp(watch, measured, standing, action.failure);
-    } else if (measured.sizeBytes - action.startBytes > LEAK_BYTES) this.trim(watch, measured, standing);
+    } else if (measured.sizeBytes - action.startBytes > LEAK_BYTES) {
+      this.trim(watch, measured, standing);
+    }
   }
 
   trimForSpace(watch: Watch, device: number, cause: string): number {
-    if (!watch.who) this.detective.identify(watch, watch.measure());
+    if (!watch.who) {
+      this.detective.identify(watch, watch.measure());
+    }
     // An attempt that we did not know of would have its predecessor's tail taken for its own middle.
     this.detective.regroup(watch);
     const measured = watch.measure();
-    if (!hasWriter(measured.files)) return 0;
+    if (!hasWriter(measured.files)) {
+      return 0;
+    }
     const freedBytes = trimForSpace(measured, watch.settings, this.teller.isDry(), device);
     this.tellTrim(watch, measured, freedBytes, cause, 'Only the middle of its logs is gone, and it runs on.');
     return freedBytes;
@@ -95,7 +123,9 @@ export class Enforcer {
   /** A job that asked for something that it cannot have is told so while it runs. */
   tellRefusals(watch: Watch, measured: Measurement): void {
     const refusals = watch.resolved?.refusals ?? [];
-    if (refusals.length === 0 || watch.told.has('refusals')) return;
+    if (refusals.length === 0 || watch.told.has('refusals')) {
+      return;
+    }
     watch.told.add('refusals');
     for (const reason of refusals) {
       this.teller.once(watch, measured, reason, `note: ${reason}.`, {
@@ -107,7 +137,9 @@ export class Enforcer {
   }
 
   private hasWork({ told, settings }: Watch, { level }: Standing): boolean {
-    if (level !== 'over') return level === 'warn' && !told.has('warning');
+    if (level !== 'over') {
+      return level === 'warn' && !told.has('warning');
+    }
     return !told.has('over') || (settings.onLimit !== 'warn' && !this.teller.isDry());
   }
 
@@ -126,7 +158,9 @@ export class Enforcer {
     for (let looks = 1; tree.length === 0 && looks < LOOKS_FOR_TREE && !watch.told.has('unkillable'); looks++) {
       const fresh = watch.measure();
       const freshClaims = this.detective.claims(watch, fresh, false);
-      if (freshClaims.length === 0 && !hasWriter(fresh.files) && !watch.told.has('unclaimed')) return;
+      if (freshClaims.length === 0 && !hasWriter(fresh.files) && !watch.told.has('unclaimed')) {
+        return;
+      }
       tree = this.treeOf(watch, fresh, freshClaims);
     }
     const reason = describeStanding(standing);
@@ -142,9 +176,11 @@ export class Enforcer {
       const action = new Kill(tree, this.clock.monotonicMs(), measured.sizeBytes, this.config.timing.killGrace);
       watch.kill = { action, standing };
       // A kill that failed before is tried again, but it is no news until it works.
-      if (action.failure) this.advance(watch, measured);
-      else if (!watch.told.has('unkillable'))
+      if (action.failure) {
+        this.advance(watch, measured);
+      } else if (!watch.told.has('unkillable')) {
         this.teller.notify(measured, `killed: ${reason}. ${advice(watch, standing)}`);
+      }
     }
   }
 
@@ -159,7 +195,9 @@ export class Enforcer {
 
   private trim(watch: Watch, measured: Measurement, standing: Standing): void {
     const isDry = this.teller.isDry();
-    if (isDry) watch.told.add('over');
+    if (isDry) {
+      watch.told.add('over');
+    }
     const freedBytes = trimToLimits(measured, watch.settings, watch.attempts, isDry);
     watch.passSizeBytes -= freedBytes;
     this.tellTrim(watch, measured, freedBytes, describeStanding(standing), advice(watch, standing), standing);
@@ -177,9 +215,13 @@ export class Enforcer {
     const nowMs = this.clock.monotonicMs();
     const freedBytes = (this.teller.isDry() ? 0 : watch.trimmed.unreportedBytes) + bytes;
     watch.trimmed.unreportedBytes = freedBytes;
-    if (bytes === 0 || nowMs - watch.trimmed.atMs < TRIM_REPORT_EVERY_MS) return;
+    if (bytes === 0 || nowMs - watch.trimmed.atMs < TRIM_REPORT_EVERY_MS) {
+      return;
+    }
     watch.trimmed = { atMs: nowMs, unreportedBytes: 0 };
-    if (!this.teller.isDry()) this.teller.notify(measured, `trimmed by ${formatBytes(freedBytes)}: ${reason}. ${what}`);
+    if (!this.teller.isDry()) {
+      this.teller.notify(measured, `trimmed by ${formatBytes(freedBytes)}: ${reason}. ${what}`);
+    }
     const setting = standing?.setting ?? 'minFreeSpace';
     this.teller.report(watch, { type: 'task.trimmed', reason, freedBytes, setting }, standing);
   }

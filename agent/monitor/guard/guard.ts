@@ -11,8 +11,8 @@ import type { Layout } from '../../model/layout.js';
 import type { Process } from '../../model/process.js';
 import type { Disk, Place } from '../../model/task.js';
 import { headroomBytes, timeToWriteMs } from '../../policy/limits.js';
-import { messageOf } from '../../policy/wording.js';
-import { Controls } from '../controls.js';
+import { Controls } from '../../state/controls.js';
+import { messageOf } from '../../text/errors.js';
 import { Detective } from './detective.js';
 import { Enforcer } from './enforcer.js';
 import { Lookout } from './lookout.js';
@@ -66,7 +66,9 @@ export class Guard {
         blind: (reason) => this.complain(reason),
       });
     this.lookout?.watchParents();
-    if (usable.length > 0) this.trace(this.detective.processes.refresh('all').all());
+    if (usable.length > 0) {
+      this.trace(this.detective.processes.refresh('all').all());
+    }
   }
 
   get killing(): Watch[] {
@@ -77,8 +79,14 @@ export class Guard {
   inherit(earlier: Guard): void {
     for (const old of earlier.watches.values()) {
       const watch = this.watches.get(old.path);
-      for (const told of old.told) if (told !== 'over') watch?.told.add(told);
-      if (watch) watch.facts = old.facts;
+      for (const told of old.told) {
+        if (told !== 'over') {
+          watch?.told.add(told);
+        }
+      }
+      if (watch) {
+        watch.facts = old.facts;
+      }
     }
   }
 
@@ -89,19 +97,27 @@ export class Guard {
     this.space.disks = disks;
     for (const ref of refs) {
       const watch = this.watchOf(ref);
-      if (!watch) continue;
+      if (!watch) {
+        continue;
+      }
       wanted.add(watch);
       // Writes through mmap, or through another name, never reach inotify.
       const isDue = !watch.who || watch.sizeBytes !== ref.sizeBytes || watch.told.has('over');
       watch.isNews ||= ref.running && !watch.who;
       // Spread out, so that a thousand first looks do not keep a flood waiting.
-      if (isDue) this.schedule(watch, ref.running ? 0 : wanted.size * LEAST_WAIT_MS);
+      if (isDue) {
+        this.schedule(watch, ref.running ? 0 : wanted.size * LEAST_WAIT_MS);
+      }
     }
     for (const watch of this.watches.values()) {
       const isNeeded = wanted.has(watch) || watch.kill !== undefined || watch.unlinked.length > 0;
-      if (!isNeeded && nowMs - watch.activeAtMs > KEEP_NEW_MS) this.drop(watch);
+      if (!isNeeded && nowMs - watch.activeAtMs > KEEP_NEW_MS) {
+        this.drop(watch);
+      }
     }
-    if (this.lookout?.isBlind) this.lookout.watchParents();
+    if (this.lookout?.isBlind) {
+      this.lookout.watchParents();
+    }
     this.trace(this.detective.processes.refresh('listed').recent);
   }
 
@@ -109,7 +125,9 @@ export class Guard {
   resynchronise(): void {
     this.complain("inotify's queue overflowed; raise fs.inotify.max_queued_events");
     this.lookout?.watchParents();
-    for (const watch of this.watches.values()) this.arrive(watch.home);
+    for (const watch of this.watches.values()) {
+      this.arrive(watch.home);
+    }
     this.trace(this.detective.processes.refresh('all').all());
     this.host.askForPass?.();
   }
@@ -128,28 +146,41 @@ export class Guard {
       this.trace(this.detective.processes.refresh('new').recent);
     }
     const due = [...this.timed].filter((watch) => watch.dueMs <= nowMs);
-    for (const watch of due) this.lookSafely(watch);
-    if (this.host.askForPass && nowMs >= this.spaceAtMs)
+    for (const watch of due) {
+      this.lookSafely(watch);
+    }
+    if (this.host.askForPass && nowMs >= this.spaceAtMs) {
       this.spaceAtMs = nowMs + Math.min(this.space.check(), MOST_WAIT_MS);
+    }
     let nextMs = Math.min(this.scanAtMs, this.host.askForPass && this.timed.size > 0 ? this.spaceAtMs : Infinity);
-    for (const watch of this.timed) nextMs = Math.min(nextMs, watch.dueMs);
+    for (const watch of this.timed) {
+      nextMs = Math.min(nextMs, watch.dueMs);
+    }
     return Math.max(0, nextMs - clock.monotonicMs());
   }
 
   lookAtAll(): void {
-    for (const watch of [...this.timed]) this.lookSafely(watch);
+    for (const watch of [...this.timed]) {
+      this.lookSafely(watch);
+    }
   }
 
   /** Takes kills that have begun one round further, and nothing else. True while there are any. */
   finishKills(): boolean {
-    for (const watch of this.killing) this.lookSafely(watch);
+    for (const watch of this.killing) {
+      this.lookSafely(watch);
+    }
     return this.killing.length > 0;
   }
 
   close(): void {
     this.lookout?.close();
-    for (const watch of this.watches.values()) watch.disarm();
-    for (const layout of this.layouts) closeRoot(layout);
+    for (const watch of this.watches.values()) {
+      watch.disarm();
+    }
+    for (const layout of this.layouts) {
+      closeRoot(layout);
+    }
   }
 
   private lookSafely(watch: Watch): void {
@@ -162,7 +193,9 @@ export class Guard {
       const isBrief = codeOf(error) === 'EAGAIN';
       this.schedule(watch, isBrief || watch.kill ? 5 : MOST_WAIT_MS);
       // A task that cannot even be measured is the pass's to report.
-      if (isBrief || !watch.who || watch.told.has('error')) return;
+      if (isBrief || !watch.who || watch.told.has('error')) {
+        return;
+      }
       watch.told.add('error');
       this.teller.report(watch, { type: 'agent.error', reason: `enforcing its limits failed: ${messageOf(error)}` });
     }
@@ -174,17 +207,24 @@ export class Guard {
 
     const isFirst = !watch.who;
     const { changed, grew, lostLog } = watch.note(measured);
-    if (watch.kill) this.enforcer.advance(watch, measured);
-    else {
-      if (this.detective.investigate(watch, measured, changed, lostLog || (isFirst && changed)))
+    if (watch.kill) {
+      this.enforcer.advance(watch, measured);
+    } else {
+      if (this.detective.investigate(watch, measured, changed, lostLog || (isFirst && changed))) {
         this.enforcer.tellRefusals(watch, measured);
-      if (measured.parts.length === 0) return this.drop(watch);
+      }
+      if (measured.parts.length === 0) {
+        return this.drop(watch);
+      }
       this.enforcer.enforce(watch, measured, grew);
     }
-    if (changed) watch.activeAtMs = startMs;
+    if (changed) {
+      watch.activeAtMs = startMs;
+    }
 
-    if (watch.kill)
+    if (watch.kill) {
       return this.schedule(watch, Math.min(20, Math.max(LEAST_WAIT_MS, (startMs - watch.kill.action.startMs) / 8)));
+    }
     const headroom = headroomBytes(measured, watch.settings, watch.attempts, 1);
     const waitMs = headroom < 0 && watch.told.has('over') ? MOST_WAIT_MS : timeToWriteMs(Math.abs(headroom));
     // However many files a task makes, it cannot keep the guard from the others.
@@ -193,10 +233,15 @@ export class Guard {
       (measured.files.length + measured.folders.length) * WAIT_PER_ENTRY_MS,
       Math.min(waitMs, MOST_WAIT_MS),
     );
-    if (changed || watch.unlinked.length > 0) watch.disarm();
-    else if (watch.cancels.length > 0) return;
+    if (changed || watch.unlinked.length > 0) {
+      watch.disarm();
+    } else if (watch.cancels.length > 0) {
+      return;
+    }
     // One more look follows, for what was written before the watch was on.
-    else this.lookout?.arm(watch, measured);
+    else {
+      this.lookout?.arm(watch, measured);
+    }
     this.schedule(watch, watch.waitMs);
   }
 
@@ -213,10 +258,14 @@ export class Guard {
     watch.isNews = true;
     watch.searchAtBytes = 0;
     this.schedule(watch, 0);
-    if (!place.layout.parseIndex) return;
+    if (!place.layout.parseIndex) {
+      return;
+    }
     const { job } = place.layout.identify(place);
     for (const other of this.watches.values()) {
-      if (other.siblings && other !== watch && other.who?.job === job) other.siblings.set(place.name, undefined);
+      if (other.siblings && other !== watch && other.who?.job === job) {
+        other.siblings.set(place.name, undefined);
+      }
     }
   }
 
@@ -224,9 +273,13 @@ export class Guard {
     for (const process of processes) {
       for (const place of this.detective.placesOf(process)) {
         const known = this.watches.get(keyOf(place));
-        if (!known) this.arrive(place);
+        if (!known) {
+          this.arrive(place);
+        }
         // A task that has come back may ask for other settings.
-        else if (!known.pids.includes(process.pid) && !this.timed.has(known)) known.searchAtBytes = 0;
+        else if (!known.pids.includes(process.pid) && !this.timed.has(known)) {
+          known.searchAtBytes = 0;
+        }
       }
     }
   }
@@ -235,11 +288,17 @@ export class Guard {
     const layout = this.layouts[root];
     const places = layout ? names.map((name) => ({ layout, parent, name })) : [];
     const [home] = places;
-    if (!home) return undefined;
+    if (!home) {
+      return undefined;
+    }
     const watch = this.watches.get(keyOf(home)) ?? this.add(home);
-    if (places.length > watch.places.length) watch.places = places;
+    if (places.length > watch.places.length) {
+      watch.places = places;
+    }
     watch.passSizeBytes = sizeBytes;
-    if (facts) watch.facts = { ...facts, ...watch.facts };
+    if (facts) {
+      watch.facts = { ...facts, ...watch.facts };
+    }
     return watch;
   }
 
@@ -258,7 +317,9 @@ export class Guard {
   private trimLargest(device: number, bytes: number, cause: string): void {
     let toFree = bytes;
     for (const watch of [...this.timed].sort((a, b) => b.bytesOn(device) - a.bytesOn(device))) {
-      if (toFree > 0) toFree -= this.trimOne(watch, device, cause);
+      if (toFree > 0) {
+        toFree -= this.trimOne(watch, device, cause);
+      }
     }
   }
 
@@ -266,13 +327,17 @@ export class Guard {
     try {
       return this.enforcer.trimForSpace(watch, device, cause);
     } catch (error) {
-      if (codeOf(error) !== 'EAGAIN') this.complain(`trimming ${watch.path} failed: ${messageOf(error)}`, '');
+      if (codeOf(error) !== 'EAGAIN') {
+        this.complain(`trimming ${watch.path} failed: ${messageOf(error)}`, '');
+      }
       return 0;
     }
   }
 
   private complain(reason: string, outcome = '. The guard looks by the clock instead, which is slower'): void {
-    if (this.complaints.has(reason) || this.complaints.size > 100) return;
+    if (this.complaints.has(reason) || this.complaints.size > 100) {
+      return;
+    }
     this.complaints.add(reason);
     this.host.report({ type: 'agent.error', reason: reason + outcome });
   }

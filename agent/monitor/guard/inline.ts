@@ -25,7 +25,9 @@ export class InlineGuard implements GuardLink {
       disks,
     );
     guard?.lookAtAll();
-    while (guard?.finishKills()) await setTimeout(1);
+    while (guard?.finishKills()) {
+      await setTimeout(1);
+    }
     return this.acted;
   }
 
@@ -40,7 +42,9 @@ export class InlineGuard implements GuardLink {
 
   private started(): Guard | undefined {
     const report: GuardHost['report'] = (event) => {
-      if (event.path) this.acted.set(event.path, (this.acted.get(event.path) ?? 0) + (event.freedBytes ?? 0));
+      if (event.path) {
+        this.acted.set(event.path, (this.acted.get(event.path) ?? 0) + (event.freedBytes ?? 0));
+      }
       this.host.report(event);
     };
     this.guard ??= this.orders && new Guard({ ...this.host, report }, this.orders);

@@ -5,7 +5,7 @@ import type { Inotify } from '../../linux/inotify.js';
 import { codeOf } from '../../linux/sys.js';
 import type { Layout } from '../../model/layout.js';
 import type { Measurement, Place } from '../../model/task.js';
-import { messageOf } from '../../policy/wording.js';
+import { messageOf } from '../../text/errors.js';
 import type { Watch } from './watch.js';
 
 /** A task with more directories than this stays on the timer. */
@@ -32,7 +32,9 @@ export class Lookout {
   /** Watches every root and parent. The tasks that are there already are found by their processes, and by the pass. */
   watchParents(): void {
     this.isBlind = false;
-    for (const layout of this.layouts) this.watchParent(layout, '', false);
+    for (const layout of this.layouts) {
+      this.watchParent(layout, '', false);
+    }
   }
 
   /** Watches all of a task's directories or none. With none, it stays on the timer. */
@@ -45,7 +47,9 @@ export class Lookout {
     const watchFolder = ({ place, folder }: Measurement['folders'][number]): boolean | undefined =>
       using(enterTask(place, folder), (dir) => watch.cancels.push(this.inotify.watch(dir, 'firstWrite', wake)) > 0);
     try {
-      if (!excess && folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder)) return;
+      if (!excess && folders.length > 0 && folders.length <= MAX_WATCHED_FOLDERS && folders.every(watchFolder)) {
+        return;
+      }
     } catch (error) {
       this.complain(error);
     }
@@ -53,7 +57,9 @@ export class Lookout {
   }
 
   close(): void {
-    for (const cancel of this.cancels.values()) cancel();
+    for (const cancel of this.cancels.values()) {
+      cancel();
+    }
     this.cancels.clear();
   }
 
@@ -61,8 +67,11 @@ export class Lookout {
     const key = join(layout.root.path, parent);
     const found = (name: string, arrives: boolean): void => {
       const kind = layout.classify(parent, name);
-      if (kind === 'parent') this.watchParent(layout, join(parent, name), arrives);
-      else if (kind === 'task' && arrives) this.sightings.arrived({ layout, parent, name });
+      if (kind === 'parent') {
+        this.watchParent(layout, join(parent, name), arrives);
+      } else if (kind === 'task' && arrives) {
+        this.sightings.arrived({ layout, parent, name });
+      }
     };
     try {
       using(rootOf(layout)?.enter(parent), (dir) => {
@@ -75,7 +84,11 @@ export class Lookout {
           this.complain(error);
         }
         // After the watch is on, so that nothing can arrive unseen in between.
-        for (const batch of dir.batches()) for (const { name } of batch) found(name, isNew);
+        for (const batch of dir.batches()) {
+          for (const { name } of batch) {
+            found(name, isNew);
+          }
+        }
       });
     } catch {
       // It is no directory, or cannot be read. The pass reports that.

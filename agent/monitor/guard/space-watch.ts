@@ -53,7 +53,9 @@ export class SpaceWatch {
       this.asked.set(device, disk);
       this.remedies.askForPass();
     }
-    if (freeBytes >= floor / 2) return freeBytes - floor / 2;
+    if (freeBytes >= floor / 2) {
+      return freeBytes - floor / 2;
+    }
     // The pass evicts first, which does less harm. But it may be too slow, and then the disk is full.
     const isOursToFix = freeBytes + this.remedies.runningBytes(device) >= floor;
     const lastResortBytes = Math.min(floor, totalBytes * LAST_RESORT_SHARE);

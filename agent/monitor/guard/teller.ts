@@ -3,7 +3,7 @@ import { appendToStderr, leaveNotice, noticeLine, noticesSinceKill } from '../..
 import type { Report } from '../../model/event.js';
 import type { Measurement } from '../../model/task.js';
 import type { Standing } from '../../policy/limits.js';
-import { printable } from '../../policy/wording.js';
+import { printable } from '../../text/printable.js';
 import type { GuardHost } from './orders.js';
 import type { Watch } from './watch.js';
 
@@ -33,8 +33,12 @@ export class Teller {
 
   /** Both, unless an earlier run of the agent left a notice with `sign` in it. */
   once(watch: Watch, measured: Measurement, sign: string, text: string, report: Report, standing?: Standing): void {
-    if (noticesSinceKill(measured).includes(printable(sign))) return;
-    if (!this.isDry()) this.notify(measured, text);
+    if (noticesSinceKill(measured).includes(printable(sign))) {
+      return;
+    }
+    if (!this.isDry()) {
+      this.notify(measured, text);
+    }
     this.report(watch, report, standing);
   }
 }
@@ -43,6 +47,8 @@ export class Teller {
 export function advice(watch: Watch, { setting }: Standing): string {
   const source = watch.resolved?.sources[setting] ?? 'default';
   const times = watch.attempts > 1 ? `, times ${watch.attempts} attempts` : '';
-  if (source.startsWith('the job')) return `The limit is ${source}${times}: log less, or raise it.`;
+  if (source.startsWith('the job')) {
+    return `The limit is ${source}${times}: log less, or raise it.`;
+  }
   return `Log less, or ask the node's operator to raise ${source === 'default' ? `task.${setting}` : source}${times}.`;
 }

@@ -44,15 +44,23 @@ export class GuardThread implements GuardLink {
     const resourceLimits = { maxYoungGenerationSizeMb: 2 };
     this.worker = new Worker(new URL('./worker.js', import.meta.url), { workerData: this.data, resourceLimits });
     this.ended = once(this.worker, 'exit').then(() => {
-      if (!this.isStopping) throw new Error('the guard has stopped');
+      if (!this.isStopping) {
+        throw new Error('the guard has stopped');
+      }
     });
     this.ready = new Promise((resolve) => {
       this.worker.on('message', (message: FromGuard) => {
-        if (message.kind === 'report') host.report(message.report);
-        else if (message.kind === 'learned') host.learned(message.record);
-        else if (message.kind === 'trimmed') this.onTrimmed?.(message.freedBytes);
-        else if (message.kind === 'ready') resolve();
-        else host.askForPass?.();
+        if (message.kind === 'report') {
+          host.report(message.report);
+        } else if (message.kind === 'learned') {
+          host.learned(message.record);
+        } else if (message.kind === 'trimmed') {
+          this.onTrimmed?.(message.freedBytes);
+        } else if (message.kind === 'ready') {
+          resolve();
+        } else {
+          host.askForPass?.();
+        }
       });
     });
   }
@@ -60,7 +68,9 @@ export class GuardThread implements GuardLink {
   /** It takes a turn at least once a second. */
   isTurning(): boolean {
     const turns = Atomics.load(this.data.pulse, 0);
-    if (turns !== this.seen.turns) this.seen = { turns, atMs: performance.now() };
+    if (turns !== this.seen.turns) {
+      this.seen = { turns, atMs: performance.now() };
+    }
     return performance.now() - this.seen.atMs < STUCK_MS;
   }
 

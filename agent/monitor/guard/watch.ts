@@ -65,8 +65,12 @@ export class Watch {
 
   measure(): Measurement {
     const measured = measure(this.places, true);
-    if (this.unlinked.length > 0) this.unlinked = addUnseenLogs(measured, this.places, this.unlinked);
-    if (measured.excess) measured.sizeBytes = Math.max(measured.sizeBytes, this.passSizeBytes);
+    if (this.unlinked.length > 0) {
+      this.unlinked = addUnseenLogs(measured, this.places, this.unlinked);
+    }
+    if (measured.excess) {
+      measured.sizeBytes = Math.max(measured.sizeBytes, this.passSizeBytes);
+    }
     return measured;
   }
 
@@ -101,6 +105,8 @@ export class Watch {
   }
 
   disarm(): void {
-    for (const cancel of this.cancels.splice(0)) cancel();
+    for (const cancel of this.cancels.splice(0)) {
+      cancel();
+    }
   }
 }

@@ -4,7 +4,7 @@ import { type MessagePort, parentPort, receiveMessageOnPort, workerData } from '
 import { systemClock } from '../../linux/clock.js';
 import { Inotify } from '../../linux/inotify.js';
 import { READABLE, silence, waitFor } from '../../linux/poll.js';
-import { messageOf } from '../../policy/wording.js';
+import { messageOf } from '../../text/errors.js';
 import { Guard } from './guard.js';
 import type { GuardHost } from './orders.js';
 import type { FromGuard, ThreadData, ToGuard } from './thread.js';
@@ -30,20 +30,31 @@ function run(inotify: Inotify | undefined): void {
   for (;;) {
     const [rang, happened] = waitFor([bell, inotify?.fd ?? -1], READABLE, guard?.tick() ?? 1000);
     Atomics.add(pulse, 0, 1);
-    if (happened && inotify?.dispatch() === false) guard?.resynchronise();
-    if (!rang) continue;
+    if (happened && inotify?.dispatch() === false) {
+      guard?.resynchronise();
+    }
+    if (!rang) {
+      continue;
+    }
     silence(bell);
     for (let next = receiveMessageOnPort(port); next; next = receiveMessageOnPort(port)) {
       const message = next.message as ToGuard;
-      if (message.kind === 'follow') guard?.follow(message.tasks, message.disks);
-      else if (message.kind === 'trim') {
+      if (message.kind === 'follow') {
+        guard?.follow(message.tasks, message.disks);
+      } else if (message.kind === 'trim') {
         send({ kind: 'trimmed', freedBytes: guard?.trimForSpace(message.task, message.device, message.cause) ?? 0 });
       } else {
-        if (guard) retire(guard);
-        if (message.kind === 'stop') return;
+        if (guard) {
+          retire(guard);
+        }
+        if (message.kind === 'stop') {
+          return;
+        }
         const earlier = guard;
         guard = new Guard(host, message.orders, inotify);
-        if (earlier) guard.inherit(earlier);
+        if (earlier) {
+          guard.inherit(earlier);
+        }
         send({ kind: 'ready' });
       }
     }
@@ -52,9 +63,13 @@ function run(inotify: Inotify | undefined): void {
 
 /** A kill that has begun loses the rest of its grace, so that it is finished and reported. */
 function retire(guard: Guard): void {
-  for (const watch of guard.killing) watch.kill?.action.hurry();
+  for (const watch of guard.killing) {
+    watch.kill?.action.hurry();
+  }
   const deadlineMs = systemClock.monotonicMs() + LAST_KILLS_MS;
-  while (guard.finishKills() && systemClock.monotonicMs() < deadlineMs) waitFor([], READABLE, 1);
+  while (guard.finishKills() && systemClock.monotonicMs() < deadlineMs) {
+    waitFor([], READABLE, 1);
+  }
   guard.close();
 }
 

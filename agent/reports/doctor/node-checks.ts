@@ -10,7 +10,8 @@ import { findProgram } from '../../linux/own-tree.js';
 import { findAccount } from '../../linux/users.js';
 import type { Config, Hook } from '../../model/config.js';
 import type { Layout } from '../../model/layout.js';
-import { count, formatBytes, messageOf } from '../../policy/wording.js';
+import { messageOf } from '../../text/errors.js';
+import { count, formatBytes } from '../../text/format.js';
 import { mountOf } from '../status.js';
 import { error, type Finding, ok, warning } from './finding.js';
 
@@ -23,8 +24,9 @@ export async function checkNode(config: Config): Promise<Finding[]> {
     stateDir,
     ...(history ? [history.done, history.incoming].filter((dir) => dir === history.done || fs.existsSync(dir)) : []),
   ].map(checkWritable);
-  if (history && !fs.existsSync(history.incoming))
+  if (history && !fs.existsSync(history.incoming)) {
     own.push(warning('history', `${history.incoming} is missing`, 'Correct history.incoming, or create it.'));
+  }
   return [...checkSystem(), ...roots.flat(), ...own, ...config.hooks.flatMap(checkHook)];
 }
 
@@ -63,7 +65,9 @@ function checkSystem(): Finding[] {
 async function checkRoot(layout: Layout): Promise<Finding[]> {
   const { path: root, localDirs } = layout.root;
   if (!fs.existsSync(root)) {
-    if (layout.root.layout === 'plain') return [checkWritable(root)];
+    if (layout.root.layout === 'plain') {
+      return [checkWritable(root)];
+    }
     return [
       warning('root', `the root ${root} is missing`, 'Correct the path, unless the scheduler has yet to create it.'),
     ];
@@ -76,7 +80,9 @@ async function checkRoot(layout: Layout): Promise<Finding[]> {
     closeRoot(layout);
   }
   const writable = checkWritable(root);
-  if (writable.level !== 'ok') return [writable];
+  if (writable.level !== 'ok') {
+    return [writable];
+  }
   const mount = await mountOf(root);
   const disk = mount
     ? ` is on ${mount.diskPath}, with ${formatBytes(mount.free)} of ${formatBytes(mount.size)} free`
@@ -104,10 +110,14 @@ async function checkRoot(layout: Layout): Promise<Finding[]> {
 
 function checkWritable(directory: string): Finding {
   let existing = directory;
-  while (!fs.existsSync(existing)) existing = path.dirname(existing);
+  while (!fs.existsSync(existing)) {
+    existing = path.dirname(existing);
+  }
   try {
     fs.accessSync(existing, fs.constants.W_OK | fs.constants.X_OK);
-    if (!fs.statSync(existing).isDirectory()) throw new Error(`${existing} is not a directory`);
+    if (!fs.statSync(existing).isDirectory()) {
+      throw new Error(`${existing} is not a directory`);
+    }
     return ok('permissions', `${directory} ${existing === directory ? 'is writable' : 'can be created'}`);
   } catch (failure) {
     return error(
@@ -131,8 +141,9 @@ function checkHook(hook: Hook, position: number): Finding[] {
     );
   const [name] = hook.exec ?? [];
   const program = name === undefined ? undefined : findProgram(name);
-  if (name !== undefined && !program)
+  if (name !== undefined && !program) {
     findings.push(error(check, `${name} is missing or not executable`, 'Correct the path, or run chmod +x on it.'));
+  }
   const stat = program === undefined ? undefined : fs.statSync(program);
   if (stat && hook.user === undefined && (stat.mode & 0o002 || (stat.uid !== 0 && stat.uid !== process.geteuid?.()))) {
     findings.push(
@@ -143,7 +154,8 @@ function checkHook(hook: Hook, position: number): Finding[] {
       ),
     );
   }
-  if (hook.user !== undefined && !findAccount(hook.user))
+  if (hook.user !== undefined && !findAccount(hook.user)) {
     findings.push(error(check, `there is no user ${hook.user}`, 'Create the user, or correct the name.'));
+  }
   return findings.length > 0 ? findings : [ok(check, `for ${hook.on.join(', ')}`)];
 }

@@ -6,7 +6,8 @@ import type { Config, LayoutName } from '../../model/config.js';
 import { Roots } from '../../monitor/roots.js';
 import { DEFAULT_SETTINGS } from '../../policy/settings.js';
 import { freeSpaceFloor } from '../../policy/space.js';
-import { formatBytes, formatDuration, formatShare, messageOf } from '../../policy/wording.js';
+import { messageOf } from '../../text/errors.js';
+import { formatBytes, formatDuration, formatShare } from '../../text/format.js';
 import { type Finding, ok, warning } from './finding.js';
 
 export interface Schedulers {
@@ -52,7 +53,9 @@ function limitsThatAreOff({ task, map, reduce, overrides, jobCeiling, node }: Co
     ...(['retainFor', 'cumulativeLimit'] as const).filter((key) => node[key] === Infinity).map((key) => `node.${key}`),
     ...(['minFreeSpace', 'minFreeInodes'] as const).filter((key) => node[key] === 0).map((key) => `node.${key}`),
   ];
-  if (off.length === 0) return [ok('limits', 'no limit is off')];
+  if (off.length === 0) {
+    return [ok('limits', 'no limit is off')];
+  }
   return off.map((key) =>
     warning(
       'limits',
@@ -118,7 +121,9 @@ function ifKnown(
   check: (dir: string) => Finding[],
 ): Finding[] {
   const unchecked = `${scheduler}'s own cleaners were not checked, and may remove logs before we would`;
-  if (dir === undefined) return [warning(CLEANER, unchecked, `Pass ${flag} DIR.`)];
+  if (dir === undefined) {
+    return [warning(CLEANER, unchecked, `Pass ${flag} DIR.`)];
+  }
   try {
     const findings = check(dir);
     return findings.length > 0 ? findings : [ok(CLEANER, `none of ${scheduler}'s competes with us`)];
@@ -150,12 +155,16 @@ function hadoopCleaners(config: Config, conf: HadoopConf): Finding[] {
 
 function sparkCleaners(config: Config, home: string): Finding[] {
   const ttl = 'spark.worker.cleanup.appDataTtl';
-  if (sparkProperty(home, 'spark.worker.cleanup.enabled') === 'false') return [];
+  if (sparkProperty(home, 'spark.worker.cleanup.enabled') === 'false') {
+    return [];
+  }
   return earlier(config, ttl, Number.parseInt(sparkProperty(home, ttl) ?? '604800', 10) * 1000);
 }
 
 function earlier({ node }: Config, key: string, afterMs: number): Finding[] {
-  if (!(afterMs < node.retainFor)) return [];
+  if (!(afterMs < node.retainFor)) {
+    return [];
+  }
   const message = `the scheduler removes logs after ${formatDuration(afterMs)}, while retainFor is ${formatDuration(node.retainFor)}`;
   return [warning(CLEANER, message, `Raise ${key} above retainFor.`)];
 }

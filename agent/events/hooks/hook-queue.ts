@@ -5,8 +5,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
-import { count } from '../../policy/wording.js';
-import { parseState, readState, writeState } from '../state-files.js';
+import { parseState, readState, writeState } from '../../state/files.js';
+import { count } from '../../text/format.js';
 import { type Attempt, deliver } from './deliver.js';
 
 const MAX_QUEUED = 1000;
@@ -28,7 +28,7 @@ interface Parcel {
   tries: number;
 }
 
-export class Courier {
+export class HookQueue {
   private queue: Parcel[];
   private readonly storms = new Map<string, { endMs: number; seen: number; summary?: Parcel }>();
   private serving: { hook: Hook; position: number; all: Hook[] } | undefined;
@@ -67,18 +67,26 @@ export class Courier {
   }
 
   add(event: AgentEvent): void {
-    if (!this.serving?.hook.on.includes(event.type)) return;
+    if (!this.serving?.hook.on.includes(event.type)) {
+      return;
+    }
     const nowMs = performance.now();
     for (const [key, storm] of this.storms) {
-      if (storm.endMs > nowMs && this.storms.size <= MAX_QUEUED) break;
+      if (storm.endMs > nowMs && this.storms.size <= MAX_QUEUED) {
+        break;
+      }
       this.storms.delete(key);
     }
     const key = JSON.stringify([event.type, event.user, event.job]);
     const storm = this.storms.get(key) ?? { endMs: nowMs + STORM_MS, seen: 0 };
     this.storms.set(key, storm);
-    if (++storm.seen <= STORM_SINGLES) this.queue.push({ event, notBeforeMs: 0, tries: 0 });
-    else if (storm.summary?.tries === 0) storm.summary.event = summarise(event, storm.summary.event);
-    else this.queue.push((storm.summary = { event: summarise(event), notBeforeMs: storm.endMs, tries: 0 }));
+    if (++storm.seen <= STORM_SINGLES) {
+      this.queue.push({ event, notBeforeMs: 0, tries: 0 });
+    } else if (storm.summary?.tries === 0) {
+      storm.summary.event = summarise(event, storm.summary.event);
+    } else {
+      this.queue.push((storm.summary = { event: summarise(event), notBeforeMs: storm.endMs, tries: 0 }));
+    }
     if (this.queue.length > MAX_QUEUED) {
       this.queue.shift();
       this.fail(`more than ${count(MAX_QUEUED, 'alert')} are waiting`, true);
@@ -90,9 +98,13 @@ export class Courier {
   /** Sends summaries early. It waits for a retry only if that falls within the time. */
   async drain(withinMs: number): Promise<void> {
     const deadlineMs = performance.now() + withinMs;
-    for (const parcel of this.queue) parcel.notBeforeMs = 0;
+    for (const parcel of this.queue) {
+      parcel.notBeforeMs = 0;
+    }
     this.proceed();
-    while (this.queue.length > 0 && Math.max(performance.now(), this.pausedUntilMs) < deadlineMs) await sleep(10);
+    while (this.queue.length > 0 && Math.max(performance.now(), this.pausedUntilMs) < deadlineMs) {
+      await sleep(10);
+    }
     this.stop();
     await this.sending;
     this.save();
@@ -105,7 +117,9 @@ export class Courier {
 
   private proceed(): void {
     clearTimeout(this.timer);
-    if (this.sending || this.stopping.signal.aborted || this.queue.length === 0) return;
+    if (this.sending || this.stopping.signal.aborted || this.queue.length === 0) {
+      return;
+    }
     const nowMs = performance.now();
     const parcel = nowMs < this.pausedUntilMs ? undefined : this.queue.find(({ notBeforeMs }) => notBeforeMs <= nowMs);
     if (parcel) {
@@ -120,16 +134,22 @@ export class Courier {
   }
 
   private async send(parcel: Parcel): Promise<void> {
-    if (!this.serving) return;
+    if (!this.serving) {
+      return;
+    }
     const { hook, all } = this.serving;
     parcel.tries++;
     const attempt: Attempt = await deliver(hook, parcel.event, all, this.stopping.signal);
-    if (attempt.failure !== undefined && this.stopping.signal.aborted) return;
+    if (attempt.failure !== undefined && this.stopping.signal.aborted) {
+      return;
+    }
     const isSpent = hook.exec
       ? parcel.tries >= MAX_EXEC_TRIES
       : Date.now() - Date.parse(parcel.event.time) > GIVE_UP_MS;
     const isOver = attempt.failure === undefined || attempt.final === true || isSpent;
-    if (attempt.failure !== undefined) this.fail(attempt.failure, isOver);
+    if (attempt.failure !== undefined) {
+      this.fail(attempt.failure, isOver);
+    }
     if (isOver) {
       this.queue = this.queue.filter((other) => other !== parcel);
       this.saveSoon();
@@ -152,8 +172,11 @@ export class Courier {
     clearImmediate(this.saving);
     this.saving = undefined;
     try {
-      if (this.queue.length === 0) fs.rmSync(`${this.stateDir}/${this.spool}`, { force: true });
-      else writeState(this.stateDir, this.spool, JSON.stringify(this.queue.map(({ event }) => event)), 0o600);
+      if (this.queue.length === 0) {
+        fs.rmSync(`${this.stateDir}/${this.spool}`, { force: true });
+      } else {
+        writeState(this.stateDir, this.spool, JSON.stringify(this.queue.map(({ event }) => event)), 0o600);
+      }
     } catch {
       // They are still in memory, and will be delivered unless the agent stops first.
     }

@@ -4,8 +4,8 @@ import { parseDuration } from '../config/units.js';
 import { parseOption } from '../config/usage-error.js';
 import { codeOf } from '../linux/sys.js';
 
-import { Controls } from '../monitor/controls.js';
-import { formatTime } from '../policy/wording.js';
+import { Controls } from '../state/controls.js';
+import { formatTime } from '../text/format.js';
 import { namedTask } from './named-task.js';
 import { print } from './output.js';
 
@@ -14,11 +14,13 @@ export async function hold(name: string, options: { config?: string; for: string
   const config = loadConfig(options.config);
   const { task } = (await namedTask(config, name)).match;
   update(config.stateDir, ({ holds }) => holds.set(task.path, options.release ? 0 : untilMs));
-  if (options.release) print(`${task.who.id} is not held by the operator now.`);
-  else
+  if (options.release) {
+    print(`${task.who.id} is not held by the operator now.`);
+  } else {
     print(
       `${task.who.id} is held until ${formatTime(untilMs)}. Its logs stay whole unless nothing else can meet a limit.`,
     );
+  }
 }
 
 export function pause(options: { config?: string; for: string; resume?: boolean }): void {
@@ -39,7 +41,9 @@ function update(stateDir: string, change: Parameters<Controls['update']>[1]): vo
   try {
     new Controls(stateDir).update(Date.now(), change);
   } catch (error) {
-    if (codeOf(error) !== 'EACCES') throw error;
+    if (codeOf(error) !== 'EACCES') {
+      throw error;
+    }
     throw new Error(`only the operator may do that: it takes writing to ${stateDir}`, { cause: error });
   }
 }

@@ -11,7 +11,9 @@ export class Alarm {
   }
 
   ring(): void {
-    if (!this.hasRung) this.cutShort?.();
+    if (!this.hasRung) {
+      this.cutShort?.();
+    }
     this.hasRung = true;
   }
 

@@ -18,8 +18,12 @@ export function matchesGlob(glob: string, text: string): boolean {
     } else if (lastStar >= 0) {
       inGlob = lastStar + 1;
       inText = ++starEnd;
-    } else return false;
+    } else {
+      return false;
+    }
   }
-  while (glob[inGlob] === '*') inGlob++;
+  while (glob[inGlob] === '*') {
+    inGlob++;
+  }
   return inGlob === glob.length;
 }

@@ -5,7 +5,8 @@ import { PatientOutput } from '../events/patient-output.js';
 import type { Amount, Config, TaskSettings } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import { DEFAULT_SETTINGS, formatSetting, SETTING_NAMES } from '../policy/settings.js';
-import { formatBytes, formatDuration, formatShare, printable } from '../policy/wording.js';
+import { formatBytes, formatDuration, formatShare } from '../text/format.js';
+import { printable } from '../text/printable.js';
 
 export class DaemonLog {
   readonly output = new PatientOutput(1);
@@ -24,7 +25,9 @@ export class DaemonLog {
   }
 
   sayDropped(): void {
-    if (this.output.dropped === this.droppedWhenSaid) return;
+    if (this.output.dropped === this.droppedWhenSaid) {
+      return;
+    }
     this.say('warn', 'lines of this log were dropped', { droppedLines: this.output.dropped });
     this.droppedWhenSaid = this.output.dropped;
   }

@@ -1,7 +1,8 @@
 /** The operator's brakes. They are a file that only the agent's user can write, read again just before each action. */
-import { parseState, readState, writeState } from '../events/state-files.js';
+
 import { isUnchanged, statThrough } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
+import { parseState, readState, writeState } from './files.js';
 
 const FILE = 'controls.json';
 

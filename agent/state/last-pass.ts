@@ -1,6 +1,6 @@
 /** What a pass leaves for the next run of the agent, and for `health`. */
 import { z } from 'zod';
-import { parseState, readState, writeState } from '../events/state-files.js';
+import { parseState, readState, writeState } from './files.js';
 
 const FILE = 'last-pass.json';
 const time = z.number().min(0).max(8e15);
