@@ -1,8 +1,8 @@
 /** The text of a first configuration, from a directory or from a scheduler's own settings. */
 import path from 'node:path';
+import { HadoopConf } from '../config/hadoop/conf.js';
+import { sparkWorkDir } from '../config/spark-conf.js';
 import { UsageError } from '../config/usage-error.js';
-import { HadoopConf } from '../layouts/hadoop-conf.js';
-import { sparkWorkDir } from '../layouts/spark-conf.js';
 
 export interface Sources {
   layout?: string;
@@ -29,7 +29,7 @@ export function draftConfig(directory: string | undefined, file: string, sources
     notes: [],
   };
   if (hadoopConf !== undefined) {
-    addHadoop(draft, new HadoopConf(hadoopConf, defined));
+    addHadoop(draft, new HadoopConf(hadoopConf, { defined }));
   }
   if (sparkHome !== undefined) {
     draft.roots.push({ path: sparkWorkDir(sparkHome, defined), layout: 'spark' });

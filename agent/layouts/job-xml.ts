@@ -1,8 +1,9 @@
 /** What Hadoop and YARN keep about a job in their local directories. */
+
+import { mergeProperties, parseProperties } from '../config/hadoop/xml.js';
 import { Dir } from '../linux/dir.js';
 import { using } from '../linux/file.js';
 import { codeOf } from '../linux/sys.js';
-import { mergeProperties, parseProperties } from './hadoop-xml.js';
 import { MAX_NAME_LENGTH } from './job-requests.js';
 
 const MAX_JOB_XML_BYTES = 4 * 2 ** 20;

@@ -2,11 +2,11 @@
 import fs from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { HadoopConf } from '../../agent/config/hadoop/conf.js';
 import { parseConfig } from '../../agent/config/load.js';
 import { parseDuration, parsePercent, parseSize, parseTime } from '../../agent/config/units.js';
 import { UsageError } from '../../agent/config/usage-error.js';
 import { readJournal } from '../../agent/events/journal.js';
-import { HadoopConf } from '../../agent/layouts/hadoop-conf.js';
 import { parseLogIndex } from '../../agent/layouts/log-index.js';
 import { fromKernel, nameBytes } from '../../agent/linux/names.js';
 import { matchesGlob } from '../../agent/text/glob.js';

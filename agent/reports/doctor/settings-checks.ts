@@ -1,7 +1,7 @@
 /** Settings that are valid but unwise, by themselves or beside the scheduler's own. */
 import fs from 'node:fs';
-import { HadoopConf } from '../../layouts/hadoop-conf.js';
-import { sparkProperty } from '../../layouts/spark-conf.js';
+import { HadoopConf } from '../../config/hadoop/conf.js';
+import { sparkProperty } from '../../config/spark-conf.js';
 import type { Config, LayoutName } from '../../model/config.js';
 import { Roots } from '../../monitor/roots.js';
 import { DEFAULT_SETTINGS } from '../../policy/settings.js';

@@ -1,7 +1,7 @@
 /** A standalone worker's settings. `spark-env.sh` is read, never run. */
 import fs from 'node:fs';
 import path from 'node:path';
-import { UsageError } from '../config/usage-error.js';
+import { UsageError } from './usage-error.js';
 
 export function sparkWorkDir(home: string, defined = new Map<string, string>()): string {
   const text = sparkFile(home, 'spark-env.sh');

@@ -1,13 +1,14 @@
 /** A node's Hadoop configuration, read as Hadoop reads it. */
 import fs from 'node:fs';
 import path from 'node:path';
-import { UsageError } from '../config/usage-error.js';
-import { messageOf } from '../text/errors.js';
-import { mergeProperties, type Property, parseProperties } from './hadoop-xml.js';
+import { messageOf } from '../../text/errors.js';
+import { UsageError } from '../usage-error.js';
+import { mergeProperties, type Property, parseProperties } from './xml.js';
 
-const FILES = ['core-site.xml', 'mapred-site.xml', 'yarn-site.xml'];
+const NODE_FILES = ['core-site.xml', 'mapred-site.xml', 'yarn-site.xml'];
 const MAX_FILE_BYTES = 16 * 2 ** 20;
-const [MAX_SUBSTITUTIONS, MAX_INCLUDE_DEPTH] = [20, 8];
+const MAX_SUBSTITUTIONS = 20;
+const MAX_INCLUDE_DEPTH = 8;
 const DEFAULTS = new Map([
   ['hadoop.tmp.dir', '/tmp/hadoop-${user.name}'],
   ['mapreduce.cluster.local.dir', '${hadoop.tmp.dir}/mapred/local'],
@@ -21,18 +22,23 @@ const NEW_NAMES = new Map([
   ['mapred.task.userlog.retain.hours', 'mapreduce.job.userlog.retain.hours'],
 ]);
 
+export interface HadoopConfOptions {
+  /** Stands for the system properties of Hadoop's own JVM, which win over the files. */
+  defined?: Map<string, string>;
+  /** The names to read, of which at least one must exist. A later file wins. By default, a worker node's. */
+  files?: string[];
+}
+
 export class HadoopConf {
   readonly usesYarn: boolean;
   private readonly values: Map<string, string>;
+  private readonly defined: Map<string, string>;
 
-  /** `defined` stands for the system properties of Hadoop's own JVM, which win over the files. */
-  constructor(
-    directory: string,
-    private readonly defined = new Map<string, string>(),
-  ) {
-    const files = FILES.map((name) => path.resolve(directory, name)).filter((file) => fs.existsSync(file));
+  constructor(directory: string, { defined = new Map(), files: names = NODE_FILES }: HadoopConfOptions = {}) {
+    this.defined = defined;
+    const files = names.map((name) => path.resolve(directory, name)).filter((file) => fs.existsSync(file));
     if (files.length === 0) {
-      throw new UsageError(`${directory} is missing, or has none of ${FILES.join(', ')}`);
+      throw new UsageError(`${directory} is missing, or has none of ${names.join(', ')}`);
     }
     const properties = files.flatMap((file) => readFile(file, 0));
     this.values = mergeProperties(properties.map((one) => ({ ...one, name: NEW_NAMES.get(one.name) ?? one.name })));
