@@ -3,16 +3,10 @@ import path from 'node:path';
 import { realPath } from '../config/conflicts.js';
 import { CONFIG_NAME, loadConfig, parseConfig } from '../config/load.js';
 import { UsageError } from '../config/usage-error.js';
-import { createRoot, markRoot } from '../layouts/places.js';
 import type { Config } from '../model/config.js';
-import type { AgentEvent } from '../model/event.js';
-import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
-import { count, formatBytes } from '../text/format.js';
-import { EVENT_HEADINGS, eventCells } from './event-table.js';
 import { draftConfig, type Sources } from './init-draft.js';
-import { print, printTable } from './output.js';
-
-const SHOWN = 20;
+import { markRoots, needsMarker, rehearse } from './init-rehearsal.js';
+import { print } from './output.js';
 
 export async function init(
   given: string | undefined,
@@ -48,19 +42,12 @@ export async function init(
     print(`Root: ${one.path} (${one.layout})`);
   }
 
-  const losses = await rehearse({
-    ...config,
-    roots: roots.filter((root) => fs.existsSync(root.path)).map((root) => ({ ...root, unmarked: true })),
-  });
-  const isOnTrust = directory !== undefined || roots.some((one) => one.layout === 'plain');
+  const losses = await rehearse({ ...config, roots });
+  const isOnTrust = directory !== undefined || roots.some(needsMarker);
   if (losses > 0 && isOnTrust && !options.yes) {
     throw new UsageError('nothing was written. If all that may go, run this again with --yes');
   }
-  for (const one of roots.filter((other) => other.layout === 'plain')) {
-    createRoot(one.path);
-    markRoot(one.path);
-    print(`Marked ${one.path} as a root.`);
-  }
+  markRoots(roots);
   if (text === undefined) {
     print(`Kept ${config.file}.`);
     return;
@@ -81,27 +68,4 @@ function configWithRoot(directory: string, file: string | undefined): Config | u
     }
     return undefined;
   }
-}
-
-/** Shows what a first pass would remove, cut or kill, and returns how many things that is. */
-async function rehearse(config: Config): Promise<number> {
-  const losses: AgentEvent[] = [];
-  const onEvent = (event: AgentEvent): unknown => /^logs\.|killed|trimmed/.test(event.type) && losses.push(event);
-  const monitor = new TaskLogsMonitor(config, { dryRun: true, onEvent });
-  const pass = await monitor.runPass();
-  await monitor.close();
-  const [problem] = pass.around.roots.problems.values();
-  if (problem) {
-    throw problem;
-  }
-  if (losses.length > 0) {
-    printTable(EVENT_HEADINGS, losses.slice(0, SHOWN).map(eventCells));
-    const bytes = losses.reduce((sum, { freedBytes = 0 }) => sum + freedBytes, 0);
-    print(
-      `A first pass would remove ${formatBytes(bytes)} in ${count(losses.length, 'action')}${losses.length > SHOWN ? `, of which these are ${SHOWN}` : ''}.`,
-    );
-  } else {
-    print(`A first pass would remove nothing. It found ${count(pass.tasks.length, 'task')}.`);
-  }
-  return losses.length;
 }

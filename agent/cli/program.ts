@@ -1,6 +1,7 @@
 import { Command, Option } from 'commander';
 import { define, defineReport, lazy } from './define.js';
 import { defineHistory } from './history/commands.js';
+import { defineSetup } from './setup-commands.js';
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -23,6 +24,7 @@ export function createProgram(version: string): Command {
   defineActing(program);
   defineReports(program);
   defineOperating(program);
+  defineSetup(program);
   defineHistory(program);
   return program;
 }
@@ -118,24 +120,4 @@ function defineOperating(program: Command): void {
     .option('--for <duration>', 'how long', '1h')
     .option('--resume', 'end the pause')
     .action(lazy(() => import('./controls.js'), 'pause'));
-  define(
-    program,
-    'init [directory]',
-    'write a configuration, and mark a plain root',
-    'init /var/log/tasks',
-    'init --hadoop-conf /etc/hadoop/conf -D yarn.log.dir=/var/log/yarn',
-    'init --spark-home /opt/spark',
-  )
-    .addOption(new Option('--layout <layout>', "the directory's layout").choices(['plain', 'hadoop', 'spark']))
-    .option('--pattern <pattern>', 'where a plain root has its tasks, such as {user}/{job}/{task}')
-    .option('--hadoop-conf <directory>', "take roots and settings from Hadoop's or YARN's XML files")
-    .option('--spark-home <directory>', "take a root from a Spark worker's settings")
-    .option('-D, --define <name=value>', "a variable that the scheduler's files leave open; may be repeated", collect)
-    .option('-y, --yes', 'go on though a first pass would remove or cut something')
-    .action(lazy(() => import('./init.js'), 'init'));
-  defineReport(program, 'doctor', 'check the configuration and the node', 'doctor', 'doctor --test-hooks')
-    .option('--test-hooks', 'send a test event to every hook')
-    .option('--hadoop-conf <directory>', "where Hadoop's or YARN's XML files are")
-    .option('--spark-home <directory>', 'where Spark is')
-    .action(lazy(() => import('./doctor.js'), 'doctor'));
 }

@@ -3,12 +3,11 @@ import fs from 'node:fs';
 import { HadoopConf } from '../../config/hadoop/conf.js';
 import { sparkProperty } from '../../config/spark-conf.js';
 import type { Config, LayoutName } from '../../model/config.js';
-import { Roots } from '../../monitor/roots.js';
 import { DEFAULT_SETTINGS } from '../../policy/settings.js';
-import { freeSpaceFloor } from '../../policy/space.js';
 import { messageOf } from '../../text/errors.js';
 import { formatBytes, formatDuration, formatShare } from '../../text/format.js';
 import { type Finding, ok, warning } from './finding.js';
+import { yarnDisksWithFloorUpTo } from './root-checks.js';
 
 export interface Schedulers {
   hadoopConf?: string;
@@ -99,16 +98,10 @@ function lateFloors(config: Config, hadoopConf: string | undefined): Finding[] {
     // The check of its cleaners reports a configuration that cannot be read.
   }
   const yarnShare = 1 - usedPercent / 100;
-  const roots = new Roots(config.roots, false);
-  roots.check();
-  const late = roots
-    .disks()
-    .filter((disk) => disk.hasYarn && freeSpaceFloor(config.node, disk) <= yarnShare * disk.totalBytes + 1);
-  roots.close();
-  return late.map((disk) =>
+  return yarnDisksWithFloorUpTo(config, yarnShare).map((disk) =>
     warning(
       'floor',
-      `YARN gives up on the disk of ${disk.path} at ${formatShare(yarnShare)} free, before we would evict`,
+      `YARN gives up on the disk of ${disk} at ${formatShare(yarnShare)} free, before we would evict`,
       `Set node.minFreeSpace to ${formatShare(yarnShare + 0.02)} or more.`,
     ),
   );

@@ -1,0 +1,30 @@
+/** The commands that take a node from nothing to limits that fit. */
+import { type Command, Option } from 'commander';
+import { define, defineReport, lazy } from './define.js';
+
+export function defineSetup(program: Command): void {
+  define(
+    program,
+    'init [directory]',
+    'write a configuration, and mark a plain root',
+    'init /var/log/tasks',
+    'init --hadoop-conf /etc/hadoop/conf -D yarn.log.dir=/var/log/yarn',
+    'init --spark-home /opt/spark',
+  )
+    .addOption(new Option('--layout <layout>', "the directory's layout").choices(['plain', 'hadoop', 'spark']))
+    .option('--pattern <pattern>', 'where a plain root has its tasks, such as {user}/{job}/{task}')
+    .option('--hadoop-conf <directory>', "take roots and settings from Hadoop's or YARN's XML files")
+    .option('--spark-home <directory>', "take a root from a Spark worker's settings")
+    .option(
+      '-D, --define <name=value>',
+      "a variable that the scheduler's files leave open; may be repeated",
+      (value: string, earlier: string[] = []) => [...earlier, value],
+    )
+    .option('-y, --yes', 'go on though a first pass would remove or cut something')
+    .action(lazy(() => import('./init.js'), 'init'));
+  defineReport(program, 'doctor', 'check the configuration and the node', 'doctor', 'doctor --test-hooks')
+    .option('--test-hooks', 'send a test event to every hook')
+    .option('--hadoop-conf <directory>', "where Hadoop's or YARN's XML files are")
+    .option('--spark-home <directory>', 'where Spark is')
+    .action(lazy(() => import('./doctor.js'), 'doctor'));
+}
