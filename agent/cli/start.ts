@@ -11,6 +11,7 @@ import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import { GuardThread } from '../monitor/guard/thread.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
+import { StateWriter } from '../state/writer.js';
 import { messageOf } from '../text/errors.js';
 import type { Site } from '../web/site.js';
 
@@ -48,7 +49,7 @@ class Daemon {
       onProgress: () => this.failures.has('a pass') || (this.progressMs = performance.now()),
       startGuard: (host) => (this.guard = new GuardThread({ ...host, askForPass: () => this.alarm.ring() })),
     });
-    this.outlets = new Outlets(config, (failure) => {
+    this.outlets = new Outlets(config, new StateWriter(config.stateDir), (failure) => {
       this.log.say('warn', 'a hook failed', failure);
       this.site?.metrics.onHookFailure(failure.dropped);
     });
@@ -63,9 +64,9 @@ class Daemon {
       this.alarm.ring();
     });
     const guard = this.guard as GuardThread;
-    guard.ended.catch((error: unknown) => {
+    guard.ended.catch(async (error: unknown) => {
       this.report({ type: 'agent.error', reason: `the guard failed, so the agent stops: ${messageOf(error)}` });
-      this.outlets.journal.flush();
+      await this.outlets.flush(DELIVER_WITHIN_MS);
       process.exit(1);
     });
     this.log.sayLimits(this.config, this.dryRun);
@@ -84,7 +85,7 @@ class Daemon {
     await this.monitor.close();
     await this.outlets.close(DELIVER_WITHIN_MS);
     this.site?.close();
-    this.log.say('info', 'stopped', { droppedLines: this.log.output.dropped + this.outlets.journal.dropped });
+    this.log.say('info', 'stopped', { droppedLines: this.log.output.dropped + this.outlets.droppedLines });
     this.log.output.flush();
   }
 
@@ -97,6 +98,7 @@ class Daemon {
       await this.attempt('a pass', async () => {
         const pass = await this.monitor.runPass();
         this.progressMs = performance.now();
+        this.outlets.notePressure(pass.pressure.map((unmet) => ({ ...unmet, dryRun: pass.dryRun || undefined })));
         this.site?.onPass(pass, this.progressMs - startMs);
       });
     } while (await this.alarm.wait(this.config.timing.interval));
@@ -136,7 +138,7 @@ class Daemon {
     const { Site } = await import('../web/site.js');
     const dropped = (): Record<string, number> => ({
       log: this.log.output.dropped,
-      journal: this.outlets.journal.dropped,
+      journal: this.outlets.droppedLines,
     });
     this.site = new Site(this.config.stateDir, { isLive: () => this.isLive(), dropped });
     await this.site.listen(this.config.http);

@@ -4,6 +4,7 @@ import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
 import { TaskLogsMonitor } from '../monitor/task-logs-monitor.js';
+import { StateWriter } from '../state/writer.js';
 import { count } from '../text/format.js';
 import { type CommonOptions, notice, Progress, printJson } from './output.js';
 import { printForPeople, printForPrograms, Tally } from './sweep-report.js';
@@ -23,7 +24,7 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
   });
   const outlets = options.dryRun
     ? undefined
-    : new (await import('../events/outlets.js')).Outlets(config, ({ hook, reason }) =>
+    : new (await import('../events/outlets.js')).Outlets(config, new StateWriter(config.stateDir), ({ hook, reason }) =>
         notice(`hooks[${hook}]: ${reason}`),
       );
   function onEvent(event: AgentEvent): void {
@@ -36,6 +37,7 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
 
   try {
     const pass = await monitor.runPass();
+    outlets?.notePressure(pass.pressure.map((unmet) => ({ ...unmet, dryRun: pass.dryRun || undefined })));
     const history = await sweepHistory(config, pass, onEvent);
     progress.clear();
     const failingRoots = [...pass.around.roots.problems.values()];

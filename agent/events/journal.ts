@@ -4,61 +4,25 @@ import { setImmediate as nextTurn, setTimeout } from 'node:timers/promises';
 import { codeOf } from '../linux/sys.js';
 import type { AgentEvent } from '../model/event.js';
 import { parseState } from '../state/files.js';
-import type { Destination } from './log.js';
+import type { StateWriter } from '../state/writer.js';
+import { Appender, sizeOf } from './appender.js';
 
 const FILE = 'events.jsonl';
 const MAX_FILE_BYTES = 32 * 2 ** 20;
 const CHUNK_BYTES = 2 ** 20;
 const FOLLOW_MS = 100;
 
-export class JournalWriter implements Destination {
-  dropped = 0;
-  private lines: string[] = [];
-
-  constructor(private readonly stateDir: string) {}
-
-  write(line: string): void {
-    if (this.lines.push(line) === 1) {
-      setImmediate(() => this.flush());
-    }
+export class JournalWriter extends Appender {
+  constructor(writer: StateWriter) {
+    super(writer, FILE, rotateIfFull);
   }
+}
 
-  flush(): void {
-    const lines = this.lines.splice(0);
-    if (lines.length === 0) {
-      return;
-    }
-    try {
-      this.append(lines.join(''));
-    } catch {
-      this.dropped += lines.length;
-    }
+async function rotateIfFull(path: string): Promise<string> {
+  if ((await sizeOf(path)) >= MAX_FILE_BYTES) {
+    await fs.promises.rename(path, `${path}.1`);
   }
-
-  private append(text: string): void {
-    const path = `${this.stateDir}/${FILE}`;
-    fs.mkdirSync(this.stateDir, { recursive: true, mode: 0o755 });
-    if ((fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0) >= MAX_FILE_BYTES) {
-      fs.renameSync(path, `${path}.1`);
-    }
-    const fd = fs.openSync(
-      path,
-      fs.constants.O_RDWR | fs.constants.O_APPEND | fs.constants.O_CREAT | fs.constants.O_NOFOLLOW,
-    );
-    try {
-      const { size } = fs.fstatSync(fd);
-      const last = Buffer.from('\n');
-      if (size === 0) {
-        fs.fchmodSync(fd, 0o644);
-      } else {
-        fs.readSync(fd, last, 0, 1, size - 1);
-      }
-      // A crash or a full disk may have cut the last line short.
-      fs.writeFileSync(fd, last[0] === 0x0a ? text : `\n${text}`);
-    } finally {
-      fs.closeSync(fd);
-    }
-  }
+  return path;
 }
 
 export interface Reading {

@@ -1,68 +1,128 @@
-/** Where every event goes, whichever command produced it: the journal and the hooks. */
+/** Where every event goes, whichever command produced it: the journal and the hooks. Nothing here waits for a disk. */
+import type { Logger } from 'pino';
 import type { Config } from '../model/config.js';
-import type { AgentEvent } from '../model/event.js';
+import type { AgentEvent, Report } from '../model/event.js';
+import type { StateWriter } from '../state/writer.js';
+import { Conditions } from './hooks/conditions.js';
+import { type Environment, hookEnvironment } from './hooks/environment.js';
 import { type HookFailure, HookQueue } from './hooks/hook-queue.js';
+import { Spool, spoolName } from './hooks/spool.js';
 import { JournalWriter } from './journal.js';
 import { createLogger } from './log.js';
+import { PeakWriter } from './peaks.js';
 import { stamp } from './stamp.js';
+import { within } from './within.js';
+
+const REPEAT_EVERY_MS = 60_000;
+const LOSS_QUIET_MS = 60_000;
 
 export class Outlets {
-  readonly journal: JournalWriter;
-  private readonly logger;
-  private queues: HookQueue[] = [];
+  private readonly journal: JournalWriter;
+  private readonly peaks: PeakWriter;
+  private readonly logger: Logger;
+  private readonly conditions = new Conditions();
+  private readonly repeating: NodeJS.Timeout;
+  /** By the name of their spools. */
+  private queues = new Map<string, HookQueue>();
+  private environment: Environment = process.env;
   private readonly quietUntilMs = new Map<number, number>();
 
   constructor(
     config: Config,
+    private readonly writer: StateWriter,
     private readonly onFailure: (failure: HookFailure) => void,
   ) {
-    this.journal = new JournalWriter(config.stateDir);
+    this.journal = new JournalWriter(writer);
+    this.peaks = new PeakWriter(writer);
     this.logger = createLogger(this.journal);
+    this.repeating = setInterval(() => this.repeat(this.conditions.firing()), REPEAT_EVERY_MS).unref();
     this.configure(config);
   }
 
-  /** A hook that stays keeps its queue. */
+  /** How many events and peaks could not be written. */
+  get droppedLines(): number {
+    return this.journal.dropped + this.peaks.dropped;
+  }
+
+  /** A hook that stays keeps its queue. The secrets are read again. */
   configure(config: Config): void {
+    const { hooks } = config;
+    const { environment, problem } = hookEnvironment(config);
+    if (problem === undefined) {
+      this.environment = environment;
+    } else {
+      this.logError(problem);
+    }
     const earlier = this.queues;
-    this.queues = config.hooks.map((hook, position) => {
-      const twins = config.hooks
-        .slice(0, position)
-        .filter((other) => HookQueue.identify(other) === HookQueue.identify(hook));
-      const spool = `alerts-${HookQueue.identify(hook)}-${twins.length}.json`;
-      const queue =
-        earlier.find((one) => one.spool === spool) ??
-        new HookQueue(config.stateDir, spool, (failure) => this.fail(failure));
-      return queue.serve(hook, position, config.hooks);
-    });
-    for (const queue of earlier) {
-      if (!this.queues.includes(queue)) {
-        queue.stop();
-      }
+    this.queues = new Map();
+    for (const [position, hook] of hooks.entries()) {
+      const name = spoolName(hook, hooks.slice(0, position));
+      const queue = earlier.get(name) ?? new HookQueue(new Spool(this.writer, name), (failure) => this.fail(failure));
+      earlier.delete(name);
+      queue.serve(hook, position, { hooks, environment: this.environment });
+      this.queues.set(name, queue);
+    }
+    for (const queue of earlier.values()) {
+      queue.stop();
     }
   }
 
   send(event: AgentEvent): void {
+    if (event.type === 'task.peak') {
+      this.peaks.add(event);
+      return;
+    }
     this.logger.info(event);
-    for (const queue of this.queues) {
-      queue.add(event);
+    const ended = this.conditions.observe(event);
+    for (const queue of this.queues.values()) {
+      queue.add(event, ended);
     }
   }
 
-  /** A lost alert goes in the journal, at most once a minute for each hook. No hook hears of it: that could loop. */
+  /**
+   * Takes the limits that the last pass could not meet. Pressure is an event only when it begins, which may have been
+   * under an earlier run of the agent, and Alertmanager must go on hearing of it.
+   */
+  notePressure(unmet: Pick<Report, 'setting' | 'path' | 'reason' | 'dryRun'>[]): void {
+    const events = unmet.map(({ setting, path, reason, dryRun }) =>
+      stamp({ type: 'node.pressure', setting, path, reason, dryRun }, Date.now()),
+    );
+    this.repeat(this.conditions.replacePressure(events));
+  }
+
+  /** Waits until the events so far are on disk, for at most `withinMs`. */
+  async flush(withinMs: number): Promise<void> {
+    await within(withinMs, Promise.all([this.journal.written(), this.peaks.written()]));
+  }
+
+  /** Delivers and writes what is waiting, for at most `withinMs`. Alerts are saved as they come, for the next run. */
+  async close(withinMs: number): Promise<void> {
+    const deadlineMs = performance.now() + withinMs;
+    clearInterval(this.repeating);
+    await Promise.all([...this.queues.values()].map((queue) => queue.drain(withinMs)));
+    await within(deadlineMs - performance.now(), this.writer.idle());
+  }
+
+  private repeat(events: AgentEvent[]): void {
+    for (const queue of this.queues.values()) {
+      for (const event of events) {
+        queue.repeat(event);
+      }
+    }
+  }
+
+  /** A lost alert goes in the journal, at most once a minute for each hook. */
   private fail(failure: HookFailure): void {
     this.onFailure(failure);
     if (!failure.dropped || performance.now() < (this.quietUntilMs.get(failure.hook) ?? 0)) {
       return;
     }
-    this.quietUntilMs.set(failure.hook, performance.now() + 60_000);
-    const reason = `an alert for hooks[${failure.hook}] is lost: ${failure.reason}`;
-    this.logger.info(stamp({ type: 'agent.error', setting: 'hooks', reason }, Date.now()));
+    this.quietUntilMs.set(failure.hook, performance.now() + LOSS_QUIET_MS);
+    this.logError(`an alert for hooks[${failure.hook}] is lost: ${failure.reason}`);
   }
 
-  /** Tries what is waiting, for at most `withinMs`. The rest is kept for the next run. */
-  async close(withinMs: number): Promise<void> {
-    this.journal.flush();
-    await Promise.all(this.queues.map((queue) => queue.drain(withinMs)));
-    this.journal.flush();
+  /** No hook hears of a hook's trouble: that could loop. */
+  private logError(reason: string): void {
+    this.logger.info(stamp({ type: 'agent.error', setting: 'hooks', reason }, Date.now()));
   }
 }

@@ -1,23 +1,8 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
-import { loadConfig } from '../../agent/config/load.js';
-import { Outlets } from '../../agent/events/outlets.js';
-import { stamp } from '../../agent/events/stamp.js';
 import { receiver } from '../support/receiver.js';
-import { DAY, IS_ROOT, isAlive, jsonLines, NEEDS_ROOT, type Sandbox, sandbox, until } from '../support/sandbox.js';
-
-const kill = (fields = {}) =>
-  stamp(
-    { type: 'task.killed', task: 't', job: 'j', user: 'u', reason: 'too big', sizeBytes: 5, ...fields },
-    Date.now(),
-  );
-
-function outletsOf(box: Sandbox) {
-  const failures = [];
-  const outlets = new Outlets(loadConfig(box.file), (failure) => failures.push(failure));
-  box.cleanups.push(() => outlets.close(0));
-  return { outlets, failures };
-}
+import { DAY, IS_ROOT, isAlive, jsonLines, NEEDS_ROOT, sandbox, until } from '../support/sandbox.js';
+import { kill, outletsOf } from './outlets.js';
 
 test('an exec hook gets the event on stdin and in variables, with no shell and none of the secrets', async () => {
   const box = sandbox();
@@ -109,6 +94,7 @@ test('an alert survives a SIGKILL, and secrets from the environment reach no log
   box.write('old', { stdout: 'x' }, 2 * DAY);
   const first = await box.daemon([], { env });
   await until(() => first.stdout.includes('a hook failed'));
+  await until(() => box.list('../.tasklogs').some((name) => /^alerts-.*json$/.test(name)));
   first.child.kill('SIGKILL');
   await first.exit;
   const files = box.list('../.tasklogs').map((name) => box.read('../.tasklogs', name));
@@ -127,7 +113,7 @@ test('an alert survives a SIGKILL, and secrets from the environment reach no log
 test('a storm from one job becomes a summary, and a queue stays bounded', async () => {
   const [{ url, requests }, silent] = await Promise.all([receiver(), receiver(() => undefined)]);
   const box = sandbox({ hooks: [{ webhook: url }, { webhook: silent.url, on: ['task.warned'], timeout: '5m' }] });
-  const { outlets, failures } = outletsOf(box);
+  const { outlets, failures, writer } = outletsOf(box);
   for (let n = 0; n < 500; n++) {
     outlets.send(kill({ task: `t${n}` }));
   }
@@ -137,6 +123,7 @@ test('a storm from one job becomes a summary, and a queue stays bounded', async 
   }
   await until(() => requests.length === 6);
   await outlets.close(1000);
+  await writer.idle();
   expect(requests.map(({ body }) => body.count ?? body.job)).toEqual(['j', 'j', 'j', 'j', 'j', 'another', 495]);
   const spools = box.list('../.tasklogs').filter((name) => name.startsWith('alerts-'));
   expect([failures.length, spools.map((name) => JSON.parse(box.read('../.tasklogs', name)).length)]).toEqual([

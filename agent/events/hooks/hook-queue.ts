@@ -1,19 +1,22 @@
-/** One hook's queue. It delivers in order, tries again, sums up storms, and keeps what is waiting on disk. */
-import { createHash, randomUUID } from 'node:crypto';
-import fs from 'node:fs';
+/** One hook's queue. It delivers in order, tries again, and keeps what is waiting on disk. */
 import { setTimeout as sleep } from 'node:timers/promises';
-
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
-import { parseState, readState, writeState } from '../../state/files.js';
 import { count } from '../../text/format.js';
-import { type Attempt, deliver } from './deliver.js';
+import { within } from '../within.js';
+import type { Attempt, Surroundings } from './attempt.js';
+import { conditionOf, firingTypeOf } from './conditions.js';
+import { deliver } from './deliver.js';
+import type { Spool } from './spool.js';
+import { type Parcel, parcelOf, Storms } from './storms.js';
 
 const MAX_QUEUED = 1000;
-/** Of one type and job in this time, the first few events go singly and the rest as one. */
-const [STORM_MS, STORM_SINGLES] = [60_000, 5];
-const [FIRST_RETRY_MS, LONGEST_RETRY_MS, GIVE_UP_MS] = [1000, 300_000, 86_400_000];
+const FIRST_RETRY_MS = 1000;
+const LONGEST_RETRY_MS = 300_000;
+const GIVE_UP_MS = 86_400_000;
 const MAX_EXEC_TRIES = 3;
+/** Slack allows an incoming webhook one message a second. */
+const SLACK_GAP_MS = 1000;
 
 export interface HookFailure {
   /** Its position in `hooks`. Never its URL, which may be a secret. */
@@ -22,76 +25,62 @@ export interface HookFailure {
   dropped: boolean;
 }
 
-interface Parcel {
-  event: AgentEvent;
-  notBeforeMs: number;
-  tries: number;
+interface Serving {
+  hook: Hook;
+  position: number;
+  surroundings: Surroundings;
 }
 
 export class HookQueue {
-  private queue: Parcel[];
-  private readonly storms = new Map<string, { endMs: number; seen: number; summary?: Parcel }>();
-  private serving: { hook: Hook; position: number; all: Hook[] } | undefined;
+  private queue: Parcel[] = [];
+  private readonly storms = new Storms();
+  private serving: Serving | undefined;
+  /** Until the spool is read: the conditions of which there is newer word than the spool's. */
+  private newerThanSpool: Set<string | undefined> | undefined = new Set();
+  private readonly loading: Promise<void>;
   private pausedUntilMs = 0;
   private timer: NodeJS.Timeout | undefined;
-  private saving: NodeJS.Immediate | undefined;
   private sending: Promise<void> | undefined;
   private readonly stopping = new AbortController();
 
-  /** The same for a hook that has only moved in the list, or changed its events or its timeout. */
-  static identify({ exec, webhook, format }: Hook): string {
-    return createHash('sha256')
-      .update(JSON.stringify([exec, webhook, format]))
-      .digest('hex')
-      .slice(0, 12);
-  }
-
   constructor(
-    private readonly stateDir: string,
-    readonly spool: string,
+    private readonly spool: Spool,
     private readonly onFailure: (failure: HookFailure) => void,
   ) {
-    const saved = parseState(readState(stateDir, spool));
-    const events = (Array.isArray(saved) ? saved : []) as (Partial<AgentEvent> | null)[];
-    this.queue = events
-      .filter((event): event is AgentEvent =>
-        [event?.id, event?.time, event?.type, event?.reason].every((field) => typeof field === 'string'),
-      )
-      .map((event) => ({ event, notBeforeMs: 0, tries: 0 }));
+    this.loading = this.load();
   }
 
-  serve(hook: Hook, position: number, all: Hook[]): this {
-    this.serving = { hook, position, all };
+  serve(hook: Hook, position: number, surroundings: Surroundings): void {
+    this.serving = { hook, position, surroundings };
     this.proceed();
-    return this;
   }
 
-  add(event: AgentEvent): void {
-    if (!this.serving?.hook.on.includes(event.type)) {
+  /** `ended` is the beginning of the condition that `event` ends, if it ends one. */
+  add(event: AgentEvent, ended?: AgentEvent): void {
+    const isAlert = this.isAlertFor(event);
+    if (!isAlert && !this.serving?.hook.on.includes(event.type)) {
       return;
     }
-    const nowMs = performance.now();
-    for (const [key, storm] of this.storms) {
-      if (storm.endMs > nowMs && this.storms.size <= MAX_QUEUED) {
-        break;
-      }
-      this.storms.delete(key);
+    // Alertmanager resolves only an alert with the same labels, and a pause may have begun or ended since it fired.
+    const parcel = this.storms.admit(isAlert && ended ? { ...event, dryRun: ended.dryRun } : event);
+    if (parcel) {
+      this.queue.push(parcel);
     }
-    const key = JSON.stringify([event.type, event.user, event.job]);
-    const storm = this.storms.get(key) ?? { endMs: nowMs + STORM_MS, seen: 0 };
-    this.storms.set(key, storm);
-    if (++storm.seen <= STORM_SINGLES) {
-      this.queue.push({ event, notBeforeMs: 0, tries: 0 });
-    } else if (storm.summary?.tries === 0) {
-      storm.summary.event = summarise(event, storm.summary.event);
-    } else {
-      this.queue.push((storm.summary = { event: summarise(event), notBeforeMs: storm.endMs, tries: 0 }));
+    if (isAlert) {
+      this.newerThanSpool?.add(conditionOf(event));
     }
-    if (this.queue.length > MAX_QUEUED) {
-      this.queue.shift();
-      this.fail(`more than ${count(MAX_QUEUED, 'alert')} are waiting`, true);
+    this.dropOverflow();
+    this.save();
+    this.proceed();
+  }
+
+  /** Alertmanager forgets its alerts when it restarts, so it is reminded of a condition that lasts. */
+  repeat(event: AgentEvent): void {
+    const condition = conditionOf(event);
+    if (!this.isAlertFor(event) || this.queue.some((parcel) => conditionOf(parcel.event) === condition)) {
+      return;
     }
-    this.saveSoon();
+    this.queue.push({ ...parcelOf(event), isRepeat: true });
     this.proceed();
   }
 
@@ -102,12 +91,12 @@ export class HookQueue {
       parcel.notBeforeMs = 0;
     }
     this.proceed();
+    await within(withinMs, this.loading);
     while (this.queue.length > 0 && Math.max(performance.now(), this.pausedUntilMs) < deadlineMs) {
       await sleep(10);
     }
     this.stop();
     await this.sending;
-    this.save();
   }
 
   stop(): void {
@@ -115,15 +104,45 @@ export class HookQueue {
     clearTimeout(this.timer);
   }
 
+  /** New alerts go out meanwhile, since the spool's disk may hang. */
+  private async load(): Promise<void> {
+    const saved = await this.spool.load();
+    const current = saved.filter((event) => !this.newerThanSpool?.has(conditionOf(event)));
+    const hasChanged = this.queue.length > 0 || current.length < saved.length;
+    this.newerThanSpool = undefined;
+    this.queue = [...current.map(parcelOf), ...this.queue];
+    this.dropOverflow();
+    if (hasChanged) {
+      this.save();
+    }
+    this.proceed();
+  }
+
+  /** Whether this is an Alertmanager hook for the condition that `event` begins or ends. */
+  private isAlertFor({ type }: AgentEvent): boolean {
+    const firingType = firingTypeOf(type);
+    const hook = this.serving?.hook;
+    return firingType !== undefined && hook?.format === 'alertmanager' && hook.on.includes(firingType);
+  }
+
+  /** The oldest go, but word of a condition goes last: without its end, an alert would stay. */
+  private dropOverflow(): void {
+    while (this.queue.length > MAX_QUEUED) {
+      const oldest = this.queue.findIndex(({ event }) => firingTypeOf(event.type) === undefined);
+      this.queue.splice(Math.max(oldest, 0), 1);
+      this.fail(`more than ${count(MAX_QUEUED, 'alert')} are waiting`, true);
+    }
+  }
+
   private proceed(): void {
     clearTimeout(this.timer);
-    if (this.sending || this.stopping.signal.aborted || this.queue.length === 0) {
+    if (!this.serving || this.sending || this.stopping.signal.aborted || this.queue.length === 0) {
       return;
     }
     const nowMs = performance.now();
     const parcel = nowMs < this.pausedUntilMs ? undefined : this.queue.find(({ notBeforeMs }) => notBeforeMs <= nowMs);
     if (parcel) {
-      this.sending = this.send(parcel).finally(() => {
+      this.sending = this.send(parcel, this.serving).finally(() => {
         this.sending = undefined;
         this.proceed();
       });
@@ -133,30 +152,26 @@ export class HookQueue {
     this.timer = setTimeout(() => this.proceed(), nextMs - nowMs + 1).unref();
   }
 
-  private async send(parcel: Parcel): Promise<void> {
-    if (!this.serving) {
-      return;
-    }
-    const { hook, all } = this.serving;
+  private async send(parcel: Parcel, { hook, surroundings }: Serving): Promise<void> {
     parcel.tries++;
-    const attempt: Attempt = await deliver(hook, parcel.event, all, this.stopping.signal);
+    const attempt = await deliver(hook, parcel.event, surroundings, this.stopping.signal);
     if (attempt.failure !== undefined && this.stopping.signal.aborted) {
       return;
     }
-    const isSpent = hook.exec
-      ? parcel.tries >= MAX_EXEC_TRIES
-      : Date.now() - Date.parse(parcel.event.time) > GIVE_UP_MS;
-    const isOver = attempt.failure === undefined || attempt.final === true || isSpent;
+    const isOver = attempt.failure === undefined || attempt.final === true || isSpent(parcel, hook);
     if (attempt.failure !== undefined) {
-      this.fail(attempt.failure, isOver);
+      this.fail(attempt.failure, isOver && !parcel.isRepeat);
     }
-    if (isOver) {
-      this.queue = this.queue.filter((other) => other !== parcel);
-      this.saveSoon();
-    } else {
-      // With jitter, so that a fleet does not come back at a recovering receiver all at once.
-      const backoffMs = Math.min(FIRST_RETRY_MS * 2 ** (parcel.tries - 1), LONGEST_RETRY_MS) * (1 - Math.random() / 4);
-      this.pausedUntilMs = performance.now() + Math.min(Math.max(backoffMs, attempt.retryAfterMs ?? 0), GIVE_UP_MS);
+    if (!isOver) {
+      this.pausedUntilMs = performance.now() + retryWaitMs(parcel, attempt);
+      return;
+    }
+    if (hook.format === 'slack') {
+      this.pausedUntilMs = performance.now() + SLACK_GAP_MS;
+    }
+    this.queue = this.queue.filter((other) => other !== parcel);
+    if (!parcel.isRepeat) {
+      this.save();
     }
   }
 
@@ -164,30 +179,23 @@ export class HookQueue {
     this.onFailure({ hook: this.serving?.position ?? 0, reason, dropped });
   }
 
-  private saveSoon(): void {
-    this.saving ??= setImmediate(() => this.save());
-  }
-
   private save(): void {
-    clearImmediate(this.saving);
-    this.saving = undefined;
-    try {
-      if (this.queue.length === 0) {
-        fs.rmSync(`${this.stateDir}/${this.spool}`, { force: true });
-      } else {
-        writeState(this.stateDir, this.spool, JSON.stringify(this.queue.map(({ event }) => event)), 0o600);
-      }
-    } catch {
-      // They are still in memory, and will be delivered unless the agent stops first.
+    const isSpoolRead = this.newerThanSpool === undefined;
+    if (isSpoolRead) {
+      this.spool.save(this.queue.filter(({ isRepeat }) => !isRepeat).map(({ event }) => event));
     }
   }
 }
 
-function summarise(
-  { time, type, node, user, job, dryRun, task, reason }: AgentEvent,
-  earlier?: AgentEvent,
-): AgentEvent {
-  const total = (earlier?.count ?? 0) + 1;
-  const text = `${count(total, `more ${type} event`)} within a minute. The last${task ? `, of ${task}` : ''}: ${reason}`;
-  return { time, type, node, job, user, reason: text, count: total, dryRun, id: earlier?.id ?? randomUUID() };
+function isSpent({ tries, event, isRepeat }: Parcel, hook: Hook): boolean {
+  if (isRepeat) {
+    return true;
+  }
+  return hook.exec ? tries >= MAX_EXEC_TRIES : Date.now() - Date.parse(event.time) > GIVE_UP_MS;
+}
+
+/** With jitter, so that a fleet does not come back at a recovering receiver all at once. */
+function retryWaitMs({ tries }: Parcel, { retryAfterMs = 0 }: Attempt): number {
+  const backoffMs = Math.min(FIRST_RETRY_MS * 2 ** (tries - 1), LONGEST_RETRY_MS) * (1 - Math.random() / 4);
+  return Math.min(Math.max(FIRST_RETRY_MS, backoffMs, retryAfterMs), GIVE_UP_MS);
 }

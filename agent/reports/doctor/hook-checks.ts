@@ -1,38 +1,67 @@
+/** Whether the hooks have what they need, and whether they deliver. */
 import fs from 'node:fs';
-import { variablesOf } from '../../events/hooks/deliver.js';
+import { deliver } from '../../events/hooks/deliver.js';
+import { environmentFile, hookEnvironment, variablesOf } from '../../events/hooks/environment.js';
+import { stamp } from '../../events/stamp.js';
 import { findProgram } from '../../linux/own-tree.js';
 import { findAccount } from '../../linux/users.js';
-import type { Hook } from '../../model/config.js';
+import type { Config, Hook } from '../../model/config.js';
 import { error, type Finding, ok, warning } from './finding.js';
 
-export function checkHook(hook: Hook, position: number): Finding[] {
-  const check = `hooks[${position}]`;
-  const findings = variablesOf(hook)
-    .filter((name) => !process.env[name])
-    .map((name) =>
-      warning(
-        check,
-        `the environment variable ${name} is not set here`,
-        'Set it for the agent; the service reads /etc/tasklogs/environment.',
+export function checkHooks(config: Config): Finding[] {
+  const { environment, problem } = hookEnvironment(config);
+  const findings: Finding[] = [];
+  if (problem !== undefined) {
+    findings.push(warning('hooks', problem, "Make the file root's alone, and run this as root."));
+  }
+  for (const [position, hook] of config.hooks.entries()) {
+    const check = `hooks[${position}]`;
+    const unset = variablesOf(hook).filter((name) => !environment[name]);
+    const problems = [
+      ...unset.map((name) =>
+        warning(check, `the environment variable ${name} is not set`, `Put ${name}=… in ${environmentFile(config)}.`),
       ),
-    );
-  const [name] = hook.exec ?? [];
-  const program = name === undefined ? undefined : findProgram(name);
-  if (name !== undefined && !program) {
-    findings.push(error(check, `${name} is missing or not executable`, 'Correct the path, or run chmod +x on it.'));
+      ...checkProgram(hook, check),
+    ];
+    if (hook.user !== undefined && !findAccount(hook.user)) {
+      problems.push(error(check, `there is no user ${hook.user}`, 'Create the user, or correct the name.'));
+    }
+    findings.push(...(problems.length > 0 ? problems : [ok(check, `for ${hook.on.join(', ')}`)]));
   }
-  const stat = program === undefined ? undefined : fs.statSync(program);
-  if (stat && hook.user === undefined && (stat.mode & 0o002 || (stat.uid !== 0 && stat.uid !== process.geteuid?.()))) {
-    findings.push(
-      warning(
-        check,
-        `another user can change ${program ?? ''}, which runs as the agent's`,
-        'Make it root\'s alone, or give the hook a "user".',
-      ),
-    );
+  return findings;
+}
+
+export function testHooks(config: Config): Promise<Finding[]> {
+  const { hooks } = config;
+  const { environment } = hookEnvironment(config);
+  const reason = 'this is a test from "tasklogs doctor --test-hooks"; nothing has happened';
+  const { signal } = new AbortController();
+  return Promise.all(
+    hooks.map(async (hook, position) => {
+      const event = stamp({ type: hook.on[0] ?? 'task.killed', task: 'tasklogs-test', reason }, Date.now());
+      const { failure } = await deliver(hook, { ...event, test: true }, { hooks, environment }, signal);
+      const check = `hooks[${position}]`;
+      return failure
+        ? error(check, `the test event was not delivered: ${failure}`, "Check the receiver, and the hook's settings.")
+        : ok(check, 'the test event was delivered');
+    }),
+  );
+}
+
+function checkProgram({ exec, user }: Hook, check: string): Finding[] {
+  const name = exec?.[0];
+  if (name === undefined) {
+    return [];
   }
-  if (hook.user !== undefined && !findAccount(hook.user)) {
-    findings.push(error(check, `there is no user ${hook.user}`, 'Create the user, or correct the name.'));
+  const program = findProgram(name);
+  if (program === undefined) {
+    return [error(check, `${name} is missing or not executable`, 'Correct the path, or run chmod +x on it.')];
   }
-  return findings.length > 0 ? findings : [ok(check, `for ${hook.on.join(', ')}`)];
+  const { mode, uid } = fs.statSync(program);
+  const isOthers = (mode & fs.constants.S_IWOTH) !== 0 || (uid !== 0 && uid !== process.geteuid?.());
+  if (user !== undefined || !isOthers) {
+    return [];
+  }
+  const advice = 'Make it root\'s alone, or give the hook a "user".';
+  return [warning(check, `another user can change ${program}, which runs as the agent's`, advice)];
 }

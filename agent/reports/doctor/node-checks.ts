@@ -5,7 +5,7 @@ import { findProgram } from '../../linux/own-tree.js';
 import type { Config } from '../../model/config.js';
 import { count } from '../../text/format.js';
 import { error, type Finding, ok, warning } from './finding.js';
-import { checkHook } from './hook-checks.js';
+import { checkHooks } from './hook-checks.js';
 import { checkRoots } from './root-checks.js';
 import { checkWritable } from './writable.js';
 
@@ -21,7 +21,7 @@ export async function checkNode(config: Config): Promise<Finding[]> {
   if (history && !fs.existsSync(history.incoming)) {
     own.push(warning('history', `${history.incoming} is missing`, 'Correct history.incoming, or create it.'));
   }
-  return [...checkSystem(), ...roots, ...own, ...config.hooks.flatMap(checkHook)];
+  return [...checkSystem(), ...roots, ...own, ...checkHooks(config)];
 }
 
 function checkSystem(): Finding[] {

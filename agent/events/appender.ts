@@ -1,0 +1,86 @@
+/** Adds lines to a file in `stateDir` without waiting for its disk. What does not fit in memory meanwhile is dropped. */
+import fs from 'node:fs/promises';
+import type { StateWriter } from '../state/writer.js';
+
+const MAX_WAITING_CHARACTERS = 16 * 2 ** 20;
+const NEWLINE = 0x0a;
+
+interface Batch {
+  lines: string[];
+  characters: number;
+}
+
+/** Makes room, and returns the file to add to. `path` is the appender's name under `stateDir`. */
+export type Prepare = (path: string) => Promise<string>;
+
+export class Appender {
+  dropped = 0;
+  /** The lines whose turn has not come. */
+  private waiting: Batch | undefined;
+  private lastWrite: Promise<void> = Promise.resolve();
+
+  constructor(
+    private readonly writer: StateWriter,
+    private readonly name: string,
+    private readonly prepare: Prepare,
+  ) {}
+
+  write(line: string): void {
+    if (!this.waiting) {
+      this.waiting = { lines: [], characters: 0 };
+      this.lastWrite = this.writeInTurn(this.waiting);
+    }
+    if (this.waiting.characters + line.length > MAX_WAITING_CHARACTERS) {
+      this.dropped++;
+      return;
+    }
+    this.waiting.lines.push(line);
+    this.waiting.characters += line.length;
+  }
+
+  /** Resolves once every line so far is written or dropped. On a hung disk that is never. */
+  written(): Promise<void> {
+    return this.lastWrite;
+  }
+
+  private async writeInTurn(batch: Batch): Promise<void> {
+    const failure = await this.writer.enqueue(this.name, async (path) => {
+      const file = await this.prepare(path);
+      this.waiting = undefined;
+      await append(file, batch.lines.join(''));
+    });
+    if (this.waiting === batch) {
+      this.waiting = undefined;
+    }
+    if (failure) {
+      this.dropped += batch.lines.length;
+    }
+  }
+}
+
+/** 0 for a file that is missing. */
+export async function sizeOf(path: string): Promise<number> {
+  const stat = await fs.stat(path).catch(() => undefined);
+  return stat?.size ?? 0;
+}
+
+async function append(path: string, text: string): Promise<void> {
+  const { O_RDWR, O_APPEND, O_CREAT, O_NOFOLLOW } = fs.constants;
+  const file = await fs.open(path, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW);
+  try {
+    const { size } = await file.stat();
+    const last = Buffer.of(NEWLINE);
+    if (size === 0) {
+      await file.chmod(0o644);
+    } else {
+      await file.read(last, 0, 1, size - 1);
+    }
+    // A crash or a full disk may have cut the last line short.
+    const bytes = Buffer.from(last[0] === NEWLINE ? text : `\n${text}`);
+    // One call where the disk allows it, so that another process's lines cannot land inside one of ours.
+    const { bytesWritten } = await file.write(bytes);
+    await file.writeFile(bytes.subarray(bytesWritten));
+  } finally {
+    await file.close();
+  }
+}

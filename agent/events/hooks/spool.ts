@@ -1,0 +1,50 @@
+/** The file in which one hook's waiting alerts outlast the agent: a JSON array of events. */
+import { createHash } from 'node:crypto';
+import fs from 'node:fs/promises';
+import type { Hook } from '../../model/config.js';
+import type { AgentEvent } from '../../model/event.js';
+import { parseState } from '../../state/files.js';
+import type { StateWriter } from '../../state/writer.js';
+
+/** The same for a hook that has only moved in the list, or changed its events or its timeout. */
+export function spoolName(hook: Hook, earlierHooks: Hook[]): string {
+  const twins = earlierHooks.filter((other) => identify(other) === identify(hook));
+  return `alerts-${identify(hook)}-${twins.length}.json`;
+}
+
+export class Spool {
+  constructor(
+    private readonly writer: StateWriter,
+    private readonly name: string,
+  ) {}
+
+  /** Nothing may be saved until this resolves: the save would take the reading's turn, and overwrite what is unread. */
+  async load(): Promise<AgentEvent[]> {
+    let saved: unknown;
+    await this.writer.enqueue(this.name, async (path) => {
+      saved = parseState(await fs.readFile(path, 'utf8'));
+    });
+    return Array.isArray(saved) ? saved.filter(isEvent) : [];
+  }
+
+  /** If the disk refuses, the alerts are still in memory, and are delivered unless the agent stops first. */
+  save(events: AgentEvent[]): void {
+    if (events.length === 0) {
+      void this.writer.remove(this.name);
+    } else {
+      void this.writer.save(this.name, () => JSON.stringify(events), 0o600);
+    }
+  }
+}
+
+function identify({ exec, webhook, format }: Hook): string {
+  return createHash('sha256')
+    .update(JSON.stringify([exec, webhook, format]))
+    .digest('hex')
+    .slice(0, 12);
+}
+
+function isEvent(value: unknown): value is AgentEvent {
+  const event = value as Partial<AgentEvent> | null;
+  return [event?.id, event?.time, event?.type, event?.reason].every((field) => typeof field === 'string');
+}

@@ -1,0 +1,97 @@
+/**
+ * The peak sizes of tasks' runs, for `tasklogs suggest`. There is one for every task, so they would crowd the journal.
+ * They have a file of JSON Lines for each UTC day instead.
+ */
+import { createHash } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
+import { createInterface } from 'node:readline';
+import { z } from 'zod';
+import type { AgentEvent } from '../model/event.js';
+import { parseState } from '../state/files.js';
+import type { StateWriter } from '../state/writer.js';
+import { printableJson } from '../text/printable.js';
+import { Appender, sizeOf } from './appender.js';
+
+const FILE_NAME = /^peaks-(\d{4}-\d\d-\d\d)\.jsonl$/;
+/** Today, and a whole week before it. */
+const KEPT_DAYS = 8;
+const MAX_DAY_BYTES = 32 * 2 ** 20;
+
+const peakSchema = z.object({
+  /** The same in every line about one task. */
+  run: z.string(),
+  user: z.string(),
+  job: z.string().optional(),
+  jobName: z.string().optional(),
+  kind: z.enum(['map', 'reduce']).optional(),
+  fileBytes: z.number().min(0),
+  allFilesBytes: z.number().min(0),
+});
+
+export type Peak = z.infer<typeof peakSchema>;
+
+export interface PeakFile {
+  path: string;
+  day: string;
+}
+
+export class PeakWriter extends Appender {
+  constructor(writer: StateWriter) {
+    super(writer, 'peaks', () => prepareToday(writer.stateDir));
+  }
+
+  add(event: AgentEvent): void {
+    const identity = JSON.stringify([event.path, event.born]);
+    const peak: Peak = {
+      run: createHash('sha256').update(identity).digest('base64url').slice(0, 11),
+      user: event.user ?? '',
+      job: event.job,
+      jobName: event.jobName,
+      kind: event.kind,
+      fileBytes: event.peakFileBytes ?? 0,
+      allFilesBytes: event.peakAllFilesBytes ?? 0,
+    };
+    this.write(`${printableJson(JSON.stringify(peak))}\n`);
+  }
+}
+
+/** Oldest first. */
+export async function listPeakFiles(stateDir: string): Promise<PeakFile[]> {
+  const names = await fs.promises.readdir(stateDir);
+  return names.sort().flatMap((name) => {
+    const day = FILE_NAME.exec(name)?.[1];
+    return day === undefined ? [] : [{ path: path.join(stateDir, name), day }];
+  });
+}
+
+/** Whether later peaks of that day were dropped. */
+export async function isFull(file: string): Promise<boolean> {
+  return (await sizeOf(file)) >= MAX_DAY_BYTES;
+}
+
+/** Lines that are cut short or garbled are skipped. */
+export async function* readPeaks(file: string): AsyncGenerator<Peak> {
+  for await (const line of createInterface({ input: fs.createReadStream(file) })) {
+    const peak = peakSchema.safeParse(parseState(line)).data;
+    if (peak) {
+      yield peak;
+    }
+  }
+}
+
+async function prepareToday(stateDir: string): Promise<string> {
+  const today = path.join(stateDir, `peaks-${new Date().toISOString().slice(0, 10)}.jsonl`);
+  const sizeBytes = await sizeOf(today);
+  if (sizeBytes >= MAX_DAY_BYTES) {
+    throw new Error(`${today} is full`);
+  }
+  if (sizeBytes === 0) {
+    // By number and not by age, so that a clock that jumps ahead costs one day and not the week.
+    const others = (await listPeakFiles(stateDir)).filter((file) => file.path !== today);
+    for (const old of others.slice(0, 1 - KEPT_DAYS)) {
+      await fs.promises.rm(old.path, { force: true });
+    }
+  }
+  return today;
+}
