@@ -3,16 +3,35 @@ import { type Command, Option } from 'commander';
 import { define, defineReport, lazy } from './define.js';
 
 export function defineSetup(program: Command): void {
+  defineInit(program);
+  defineReport(program, 'doctor', 'check the configuration and the node', 'doctor', 'doctor --test-hooks')
+    .option('--test-hooks', 'send a test event to every hook')
+    .option('--hadoop-conf <directory>', "where Hadoop's or YARN's XML files are")
+    .option('--spark-home <directory>', 'where Spark is')
+    .action(lazy(() => import('./doctor.js'), 'doctor'));
+  defineReport(
+    program,
+    'suggest [files...]',
+    "show jobs' peak log sizes, whom the limits would hit, and limits that fit",
+    'suggest',
+    'suggest --json >w17.jsonl',
+    'suggest w*.jsonl',
+  )
+    .option('--all', 'list every job, not only the largest 20')
+    .action(lazy(() => import('./suggest.js'), 'suggest'));
+}
+
+function defineInit(program: Command): void {
   define(
     program,
     'init [directory]',
-    'write a configuration, and mark a plain root',
-    'init /var/log/tasks',
+    'write a configuration, and mark a root',
+    'init /var/log/tasks --rehearse',
     'init --hadoop-conf /etc/hadoop/conf -D yarn.log.dir=/var/log/yarn',
     'init --spark-home /opt/spark',
   )
     .addOption(new Option('--layout <layout>', "the directory's layout").choices(['plain', 'hadoop', 'spark']))
-    .option('--pattern <pattern>', 'where a plain root has its tasks, such as {user}/{job}/{task}')
+    .option('--pattern <pattern>', 'where the directory has its tasks, such as {user}/{job}/{task}')
     .option('--hadoop-conf <directory>', "take roots and settings from Hadoop's or YARN's XML files")
     .option('--spark-home <directory>', "take a root from a Spark worker's settings")
     .option(
@@ -20,11 +39,7 @@ export function defineSetup(program: Command): void {
       "a variable that the scheduler's files leave open; may be repeated",
       (value: string, earlier: string[] = []) => [...earlier, value],
     )
+    .option('--rehearse', 'make the node only report, until you take "rehearse" out of the configuration')
     .option('-y, --yes', 'go on though a first pass would remove or cut something')
     .action(lazy(() => import('./init.js'), 'init'));
-  defineReport(program, 'doctor', 'check the configuration and the node', 'doctor', 'doctor --test-hooks')
-    .option('--test-hooks', 'send a test event to every hook')
-    .option('--hadoop-conf <directory>', "where Hadoop's or YARN's XML files are")
-    .option('--spark-home <directory>', 'where Spark is')
-    .action(lazy(() => import('./doctor.js'), 'doctor'));
 }
