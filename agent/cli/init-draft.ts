@@ -1,8 +1,12 @@
 /** The text of a first configuration, from a directory or from a scheduler's own settings. */
 import path from 'node:path';
-import { HadoopConf } from '../config/hadoop/conf.js';
-import { sparkWorkDir } from '../config/spark-conf.js';
+import type { Retention } from '../config/hadoop/retention.js';
 import { UsageError } from '../config/usage-error.js';
+import { formatDuration } from '../text/format.js';
+import { printable } from '../text/printable.js';
+import { allOf, fromHadoop, fromSpark, type Site } from './init-sites.js';
+
+const DEFAULT_RETAIN_MS = 86_400_000;
 
 export interface Sources {
   layout?: string;
@@ -10,78 +14,81 @@ export interface Sources {
   hadoopConf?: string;
   sparkHome?: string;
   define?: string[];
+  rehearse?: boolean;
 }
 
-interface Draft {
-  roots: object[];
-  retainFor: string;
-  retainSize: Record<'task' | 'map' | 'reduce', string | number | undefined>;
+export interface Draft {
+  text: string;
+  /** What the operator must know. They are in `text` too, as comments. */
   notes: string[];
 }
 
-export function draftConfig(directory: string | undefined, file: string, sources: Sources): string {
-  const { layout = 'plain', pattern, hadoopConf, sparkHome } = sources;
-  const defined = new Map((sources.define ?? []).map(splitDefinition));
-  const draft: Draft = {
-    roots: [],
-    retainFor: '24h',
-    retainSize: { task: '16MiB', map: undefined, reduce: undefined },
-    notes: [],
-  };
-  if (hadoopConf !== undefined) {
-    addHadoop(draft, new HadoopConf(hadoopConf, { defined }));
-  }
-  if (sparkHome !== undefined) {
-    draft.roots.push({ path: sparkWorkDir(sparkHome, defined), layout: 'spark' });
-  }
-  if (directory !== undefined || draft.roots.length === 0) {
-    draft.roots.push({ path: directory ?? path.join(path.dirname(file), 'var/userlogs'), layout, pattern });
+export function draftConfig(directory: string | undefined, file: string, sources: Sources): Draft {
+  const sites = sitesOf(directory, file, sources);
+  const { retainMs, notes: retentionNotes } = chooseRetention(sites.flatMap((site) => site.retention ?? []));
+  const notes = [...retentionNotes, ...sites.flatMap((site) => site.notes ?? [])];
+  const { task = '16MiB', ...byKind } = sites.find((site) => site.retainSize)?.retainSize ?? {};
+  if (sites.some((site) => site.retention)) {
+    notes.push(
+      `A finished log is cut to its last ${task} (retainSize), and logs go early if they pass 25% of their disks (cumulativeLimit).`,
+    );
   }
   const json = JSON.stringify;
-  const kinds = (['map', 'reduce'] as const).filter((kind) => draft.retainSize[kind] !== undefined);
-  return `{
-${draft.notes.map((note) => `  // ${note}\n`).join('')}  "roots": [
-${draft.roots.map((root) => `    ${json(root, null, 1).replace(/\n\s*/g, ' ')}`).join(',\n')}
-  ],
-  // A task is killed past either limit. Once it ends, each log is cut to its last retainSize.
-  "task": { "fileLimit": "1GiB", "allFilesLimit": "4GiB", "retainSize": ${json(draft.retainSize.task)} },
-${kinds.map((kind) => `  "${kind}": { "retainSize": ${json(draft.retainSize[kind])} },\n`).join('')}  // Logs go after retainFor, or sooner if all together take more than cumulativeLimit of the log disks.
-  "node": { "retainFor": ${json(draft.retainFor)}, "cumulativeLimit": "25%" }
-}
-`;
+  const roots = sites.flatMap((site) => site.roots).map((root) => `    ${json(root, null, 1).replace(/\n\s*/g, ' ')}`);
+  const rehearsal = ['  // The node only reports. Remove this to enforce.', '  "rehearse": true,'];
+  const lines = [
+    '{',
+    ...notes.map((note) => `  // ${printable(note)}`),
+    ...(sources.rehearse ? rehearsal : []),
+    '  "roots": [',
+    roots.join(',\n'),
+    '  ],',
+    '  // A task is killed past either limit. Once it ends, each log is cut to its last retainSize.',
+    `  "task": { "fileLimit": "1GiB", "allFilesLimit": "4GiB", "retainSize": ${json(task)} },`,
+    ...Object.entries(byKind).map(([kind, size]) => `  "${kind}": { "retainSize": ${json(size)} },`),
+    '  // Logs go after retainFor, or sooner if all together take more than cumulativeLimit of the log disks.',
+    `  "node": { "retainFor": "${exactDuration(retainMs)}", "cumulativeLimit": "25%" }`,
+    '}',
+  ];
+  return { text: `${lines.join('\n')}\n`, notes };
 }
 
-function addHadoop(draft: Draft, conf: HadoopConf): void {
-  if (conf.usesYarn) {
-    const localDirs = conf.directories('yarn.nodemanager.local-dirs');
-    draft.roots.push(
-      ...conf.directories('yarn.nodemanager.log-dirs').map((dir) => ({ path: dir, layout: 'yarn', localDirs })),
+function sitesOf(directory: string | undefined, file: string, sources: Sources): Site[] {
+  const { layout = 'plain', pattern, hadoopConf, sparkHome } = sources;
+  const defined = new Map((sources.define ?? []).map(splitDefinition));
+  const readers: (() => Site)[] = [];
+  if (hadoopConf !== undefined) {
+    readers.push(() => fromHadoop(hadoopConf, defined));
+  }
+  if (sparkHome !== undefined) {
+    readers.push(() => fromSpark(sparkHome, defined));
+  }
+  if (directory !== undefined || readers.length === 0) {
+    const root = { path: directory ?? path.join(path.dirname(file), 'var/userlogs'), layout, pattern };
+    readers.push(() => ({ roots: [root] }));
+  }
+  return allOf(readers);
+}
+
+/** The longest that any scheduler keeps its logs, and a day at least. Only "for ever" is shortened. */
+function chooseRetention(retentions: Retention[]): { retainMs: number; notes: string[] } {
+  const [longest] = retentions.filter(({ ms }) => ms < Infinity).sort((one, other) => other.ms - one.ms);
+  const retainMs = Math.max(longest?.ms ?? 0, DEFAULT_RETAIN_MS);
+  const kept = formatDuration(retainMs);
+  const notes = retentions
+    .filter(({ ms }) => ms === Infinity)
+    .map(
+      ({ source }) =>
+        `Logs are kept for ever today (${source}). retainFor shortens that to ${kept}; raise it to keep them longer.`,
     );
-  } else {
-    const [root] = conf.directories(
-      'hadoop.log.dir',
-      conf.expand('${hadoop.log.dir}/userlogs', 'the path of userlogs'),
-    );
-    draft.roots.push({ path: root, layout: 'hadoop', localDirs: conf.directories('mapred.local.dir') });
+  if (longest && longest.ms > DEFAULT_RETAIN_MS) {
+    notes.unshift(`retainFor is ${kept}, as in ${longest.source}.`);
   }
-  const hours = conf.number('mapred.userlog.retain.hours') ?? 0;
-  if (hours > 0) {
-    draft.retainFor = `${hours}h`;
-    draft.notes.push("retainFor is Hadoop's userlog.retain.hours.");
-  }
-  const tailKiB = conf.number('mapred.userlog.limit.kb') ?? 0;
-  if (tailKiB > 0) {
-    draft.retainSize.task = `${tailKiB}KiB`;
-    draft.notes.push("task.retainSize is Hadoop's userlog.limit.kb, which kept a log's tail and never killed.");
-  }
-  for (const kind of ['map', 'reduce'] as const) {
-    const bytes = conf.number(`mapreduce.cluster.${kind}.userlog.retain-size`);
-    if (bytes === undefined) {
-      continue;
-    }
-    draft.retainSize[kind] = bytes > 0 ? bytes : 'off';
-    draft.notes.push(`${kind}.retainSize is Hadoop's retain-size. Set that to -1, so that only one of us truncates.`);
-  }
+  return { retainMs, notes };
+}
+
+function exactDuration(ms: number): string {
+  return ms % 3_600_000 === 0 ? `${ms / 3_600_000}h` : `${ms / 1000}s`;
 }
 
 function splitDefinition(definition: string): [string, string] {

@@ -8,60 +8,73 @@ import { draftConfig, type Sources } from './init-draft.js';
 import { markRoots, needsMarker, rehearse } from './init-rehearsal.js';
 import { print } from './output.js';
 
-export async function init(
-  given: string | undefined,
-  options: Sources & { config?: string; yes?: boolean },
-): Promise<void> {
+type Options = Sources & { config?: string; yes?: boolean };
+
+export async function init(given: string | undefined, options: Options): Promise<void> {
   const file = path.resolve(options.config ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME);
   const directory = given === undefined ? undefined : path.resolve(given);
   if (directory && fs.existsSync(directory) && !fs.statSync(directory).isDirectory()) {
     throw new UsageError(`${directory} is not a directory`);
   }
-  const existing = directory === undefined ? undefined : configWithRoot(directory, options.config);
-  if (!existing && fs.existsSync(file)) {
-    const advice =
-      directory === undefined
-        ? 'pass --config with another name'
-        : `add ${directory} to its "roots" and run this again, or pass --config with another name`;
-    throw new UsageError(`${file} exists, and is never overwritten; ${advice}`);
-  }
-  const text = existing ? undefined : draftConfig(directory, file, options);
-  const config = existing ?? parseConfig(text ?? '', file);
-  const roots = existing
-    ? config.roots.filter((root) => realPath(root.path) === realPath(directory ?? ''))
-    : config.roots;
-
-  const [root] = roots;
-  const { layout = root?.layout, pattern = root?.pattern } = options;
-  if (existing && (layout !== root?.layout || pattern !== root?.pattern)) {
-    throw new UsageError(
-      `${existing.file} has this root with another layout or pattern, and is never overwritten; edit it there`,
-    );
-  }
-  for (const one of roots) {
-    print(`Root: ${one.path} (${one.layout})`);
-  }
-
-  const losses = await rehearse({ ...config, roots });
-  const isOnTrust = directory !== undefined || roots.some(needsMarker);
-  if (losses > 0 && isOnTrust && !options.yes) {
-    throw new UsageError('nothing was written. If all that may go, run this again with --yes');
-  }
-  markRoots(roots);
-  if (text === undefined) {
-    print(`Kept ${config.file}.`);
+  const existing = directory === undefined ? undefined : configOfRoot(directory, options.config);
+  if (existing) {
+    refuseChanges(existing, options);
+    await takeRoots(existing, options.yes === true);
+    print(`Kept ${existing.file}.`);
     return;
   }
+  if (fs.existsSync(file)) {
+    const addition = directory === undefined ? '' : `add ${directory} to its "roots" and run this again, or `;
+    throw new UsageError(`${file} exists, and is never overwritten; ${addition}pass --config with another name`);
+  }
+  const { text, notes } = draftConfig(directory, file, options);
+  const config = parseConfig(text, file);
+  for (const note of notes) {
+    print(note, 'yellow');
+  }
+  // A root that its scheduler names, and whose tasks are known by their names, cannot be a typo.
+  const isProven = directory === undefined && !config.roots.some(needsMarker);
+  await takeRoots(config, options.yes === true || isProven);
   fs.mkdirSync(path.dirname(file), { recursive: true });
   fs.writeFileSync(file, text, { flag: 'wx' });
-  print(`Wrote ${file}. Next: "tasklogs doctor", then "tasklogs sweep --dry-run".`);
+  const next = config.rehearse ? '"tasklogs start", and in a week "tasklogs suggest"' : '"tasklogs sweep --dry-run"';
+  print(`Wrote ${file}. Next: "tasklogs doctor", then ${next}.`);
 }
 
-/** The configuration in force, if this directory is one of its roots and only needs marking. */
-function configWithRoot(directory: string, file: string | undefined): Config | undefined {
+/** Shows what the roots would lose, and marks them if that is nothing, is agreed to, or is only to be rehearsed. */
+async function takeRoots(config: Config, isAgreed: boolean): Promise<void> {
+  for (const root of config.roots) {
+    print(`Root: ${root.path} (${root.layout})`);
+  }
+  const losses = await rehearse(config);
+  if (losses > 0 && !isAgreed && !config.rehearse) {
+    throw new UsageError('nothing was written. If all that may go, run this again with --yes');
+  }
+  markRoots(config.roots);
+  if (config.rehearse) {
+    print('The node only reports, until "rehearse" is taken out of its configuration.');
+  }
+}
+
+function refuseChanges({ file, roots, rehearse: isRehearsing }: Config, options: Options): void {
+  const [root] = roots;
+  const { layout = root?.layout, pattern = root?.pattern } = options;
+  if (layout !== root?.layout || pattern !== root?.pattern) {
+    throw new UsageError(
+      `${file} has this root with another layout or pattern, and is never overwritten; edit it there`,
+    );
+  }
+  if (options.rehearse && !isRehearsing) {
+    throw new UsageError(`${file} enforces, and is never overwritten; write "rehearse": true there`);
+  }
+}
+
+/** The configuration in force with this root alone, if it has the root, which then only needs marking. */
+function configOfRoot(directory: string, file: string | undefined): Config | undefined {
   try {
     const config = loadConfig(file);
-    return config.roots.some((root) => realPath(root.path) === realPath(directory)) ? config : undefined;
+    const roots = config.roots.filter((root) => realPath(root.path) === realPath(directory));
+    return roots.length > 0 ? { ...config, roots } : undefined;
   } catch (error) {
     if (fs.existsSync(file ?? process.env.TASKLOGS_CONFIG ?? CONFIG_NAME)) {
       throw error;

@@ -2,18 +2,7 @@ import fs from 'node:fs';
 import { expect, test } from 'vitest';
 import { loadConfig } from '../../agent/config/load.js';
 import { DAY, HOUR, sandbox } from '../support/sandbox.js';
-
-const property = (name: string, value: string, final = false) =>
-  `<property><name> ${name} </name><value>${value}</value>${final ? '<final>true</final>' : ''}</property>`;
-const xml = (...body: string[]) =>
-  `<?xml version="1.0"?>\n<configuration xmlns:xi="http://www.w3.org/2001/XInclude">${body.join('\n')}</configuration>`;
-
-function bareSandbox() {
-  const box = sandbox();
-  fs.rmSync(box.file);
-  fs.rmSync(box.path('.tasklogs-root'));
-  return box;
-}
+import { bareSandbox, property, xml } from './sites.js';
 
 test('init shows what a first pass would remove, and marks the root only with --yes', () => {
   const box = bareSandbox();
@@ -61,11 +50,7 @@ test("init reads a TaskTracker's XML as Hadoop does, and never uses an unresolve
   });
   expect(box.cli('init --hadoop-conf conf')).toMatchObject({
     status: 2,
-    stderr: expect.stringContaining('-D hadoop.log.dir='),
-  });
-  expect(box.cli('init --hadoop-conf conf -D hadoop.log.dir=/nowhere')).toMatchObject({
-    status: 2,
-    stderr: expect.stringContaining('-D user.name='),
+    stderr: expect.stringMatching(/-D hadoop.log.dir=.*-D user.name=/s),
   });
   expect(box.cli('init --hadoop-conf conf -D hadoop.log.dir=/nowhere -D user.name=mr').status).toBe(0);
   expect(loadConfig(box.file)).toMatchObject({
@@ -106,4 +91,74 @@ test.for([
     { status: 2, stderr: expect.stringContaining('yarn-site.xml: ') },
     false,
   ]);
+});
+
+test("init keeps YARN's week of logs, in directories that are listed on separate lines", async () => {
+  const box = bareSandbox();
+  const container = 'application_1700000000000_0001/container_1700000000000_0001_01_000001';
+  box.write(`../d1/${container}`, { stderr: 'the only copy' }, 2 * DAY);
+  box.write('../d2');
+  box.write('../local/usercache');
+  box.write('../conf', {
+    'yarn-site.xml': xml(
+      property('yarn.nodemanager.log-dirs', `${box.dir}/d1\n  ${box.dir}/d2`),
+      property('yarn.nodemanager.local-dirs', `${box.dir}/local`),
+      property('yarn.nodemanager.log.retain-seconds', '604800'),
+    ),
+  });
+  expect(box.cli('init --hadoop-conf conf').stdout).toContain('A first pass would remove nothing. It found 1 task.');
+  expect(loadConfig(box.file)).toMatchObject({
+    roots: [{ path: `${box.dir}/d1` }, { path: `${box.dir}/d2` }],
+    node: { retainFor: 7 * DAY },
+  });
+});
+
+const AGGREGATED = { 'yarn.log-aggregation-enable': 'true' };
+const CLEANING = '-Dspark.worker.cleanup.enabled=true';
+
+test.for([
+  [{ 'yarn.nodemanager.log.retain-seconds': '90061' }, undefined, 90_061_000, 'retain-seconds'],
+  [{ ...AGGREGATED, 'yarn.nodemanager.log.retain-seconds': '604800' }, undefined, DAY, 'cut to its last 16MiB'],
+  [{ ...AGGREGATED, 'yarn.nodemanager.delete.debug-delay-sec': '259200' }, undefined, 3 * DAY, 'debug-delay-sec'],
+  [{ ...AGGREGATED, 'yarn.log-aggregation.enable-local-cleanup': 'false' }, undefined, DAY, 'shortens that to 1d'],
+  [{ 'yarn.nodemanager.delete.debug-delay-sec': '-1' }, undefined, DAY, 'shortens that to 1d'],
+  [{}, '', DAY, 'shortens that to 1d'],
+  [{}, CLEANING, 7 * DAY, 'appDataTtl'],
+  [{ 'yarn.nodemanager.log.retain-seconds': '864000' }, CLEANING, 10 * DAY, 'retain-seconds'],
+] as const)('with YARN at %j and Spark at %s, retainFor is %i and init says "%s"', ([yarn, spark, retainFor, said]) => {
+  const box = bareSandbox();
+  box.write('..', {
+    'conf/yarn-site.xml': xml(...Object.entries(yarn).map(([name, value]) => property(name, value))),
+    'spark/bin/spark-class': '',
+    'spark/conf/spark-env.sh': `SPARK_WORKER_OPTS="$SPARK_WORKER_OPTS ${spark}"`,
+  });
+  const sparkHome = spark === undefined ? '' : ' --spark-home spark';
+  const { stdout } = box.cli(`init --hadoop-conf conf -D yarn.log.dir=/nowhere -D user.name=u${sparkHome}`);
+  expect(stdout).toContain(said);
+  expect(loadConfig(box.file).node.retainFor).toBe(retainFor);
+});
+
+test('init asks for every missing definition at once', () => {
+  const box = bareSandbox();
+  box.write('..', {
+    'conf/yarn-site.xml': xml(property('yarn.nodemanager.log-dirs', '${yarn.log.dir}/${site}')),
+    'spark/bin/spark-class': '',
+    'spark/conf/spark-env.sh': 'SPARK_WORKER_DIR=$(pwd)/work',
+  });
+  const { stderr } = box.cli('init --hadoop-conf conf --spark-home spark');
+  expect(stderr.match(/(?<=-D )[\w.]+/g)).toEqual(['yarn.log.dir', 'site', 'user.name', 'SPARK_WORKER_DIR']);
+});
+
+test('init --rehearse needs no --yes, since nothing will go', () => {
+  const box = bareSandbox();
+  box.write('old', { stdout: 'x' }, 9 * DAY);
+  expect(box.cli('init logs --rehearse').status).toBe(0);
+  expect(loadConfig(box.file).rehearse).toBe(true);
+});
+
+test('init --rehearse does not pass over a configuration that enforces', () => {
+  expect(sandbox().cli('init logs --rehearse')).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('enforces'),
+  });
 });

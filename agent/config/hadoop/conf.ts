@@ -1,12 +1,11 @@
 /** A node's Hadoop configuration, read as Hadoop reads it. */
 import fs from 'node:fs';
 import path from 'node:path';
-import { messageOf } from '../../text/errors.js';
+import { readSettingsFile } from '../settings-file.js';
 import { UsageError } from '../usage-error.js';
-import { mergeProperties, type Property, parseProperties } from './xml.js';
+import { mergeProperties, type Property, parseSiteFile } from './xml.js';
 
 const NODE_FILES = ['core-site.xml', 'mapred-site.xml', 'yarn-site.xml'];
-const MAX_FILE_BYTES = 16 * 2 ** 20;
 const MAX_SUBSTITUTIONS = 20;
 const MAX_INCLUDE_DEPTH = 8;
 const DEFAULTS = new Map([
@@ -63,7 +62,7 @@ export class HadoopConf {
 
   directories(key: string, list = this.get(key) ?? ''): string[] {
     const paths = list
-      .split(',')
+      .split(/[,\n]/)
       .map((entry) => entry.trim().replace(/^file:(\/\/)?/, ''))
       .filter(Boolean);
     const wrong = paths.length === 0 ? '' : paths.find((entry) => !path.isAbsolute(entry));
@@ -75,17 +74,21 @@ export class HadoopConf {
 
   /** Hadoop leaves an unbound variable in the text. As a path, that would be the wrong directory. */
   expand(text: string, key: string): string {
+    const unbound = new Set<string>();
     let value = text;
     for (let done = 0; done <= MAX_SUBSTITUTIONS; done++) {
       const [variable, name = ''] = /\$\{([^ $}]+)\}/.exec(value) ?? [];
+      if (variable === undefined && unbound.size > 0) {
+        throw askFor([...unbound], key);
+      }
       if (variable === undefined) {
         return value;
       }
       const found = this.lookUp(name) ?? fromEnvironment(name);
       if (found === undefined) {
-        throw new UsageError(`${key} needs ${variable}, which only Hadoop's own JVM knows; pass -D ${name}=VALUE`);
+        unbound.add(name);
       }
-      value = value.replace(variable, () => found);
+      value = value.replace(variable, () => found ?? '');
     }
     throw new UsageError(
       `${key} has more than ${MAX_SUBSTITUTIONS} variables, or refers to itself; pass -D ${key}=VALUE`,
@@ -99,6 +102,12 @@ export class HadoopConf {
   }
 }
 
+function askFor(names: string[], key: string): UsageError {
+  const variables = names.map((name) => `\${${name}}`).join(' and ');
+  const options = names.map((name) => `-D ${name}=VALUE`).join(' ');
+  return new UsageError(`${key} needs ${variables}, which only Hadoop's own JVM knows; pass ${options}`);
+}
+
 function fromEnvironment(variable: string): string | undefined {
   const [, name, colon, fallback] = /^env\.(\w+)(?:(:?)-(.*))?$/.exec(variable) ?? [];
   const value = name === undefined ? undefined : process.env[name];
@@ -110,16 +119,10 @@ function readFile(file: string, depth: number): Property[] {
     const target = path.resolve(path.dirname(file), href.replace(/^file:(\/\/)?/, ''));
     return fs.existsSync(target) ? readFile(target, depth + 1) : undefined;
   };
-  try {
+  return readSettingsFile(file, (bytes) => {
     if (depth > MAX_INCLUDE_DEPTH) {
       throw new Error('its includes go round in a circle');
     }
-    const stat = fs.statSync(file);
-    if (!stat.isFile() || stat.size > MAX_FILE_BYTES) {
-      throw new Error('it must be a regular file of at most 16 MiB');
-    }
-    return parseProperties(fs.readFileSync(file), include);
-  } catch (error) {
-    throw error instanceof UsageError ? error : new UsageError(`${file}: ${messageOf(error).split('\n')[0] ?? ''}`);
-  }
+    return parseSiteFile(bytes, include);
+  });
 }

@@ -8,6 +8,7 @@ import { error, type Finding, ok, warning } from './finding.js';
 import { checkHooks } from './hook-checks.js';
 import { checkRoots } from './root-checks.js';
 import { checkWritable } from './writable.js';
+import { checkYarnHolds } from './yarn-holds.js';
 
 const LEAST_WATCHES = 16_384;
 
@@ -21,7 +22,22 @@ export async function checkNode(config: Config): Promise<Finding[]> {
   if (history && !fs.existsSync(history.incoming)) {
     own.push(warning('history', `${history.incoming} is missing`, 'Correct history.incoming, or create it.'));
   }
-  return [...checkSystem(), ...roots, ...own, ...checkHooks(config)];
+  return [
+    ...checkSystem(),
+    ...checkAnyRootExists(config),
+    ...roots,
+    ...checkYarnHolds(config),
+    ...own,
+    ...checkHooks(config),
+  ];
+}
+
+function checkAnyRootExists({ roots }: Config): Finding[] {
+  if (roots.length === 0 || roots.some((root) => fs.existsSync(root.path))) {
+    return [];
+  }
+  const advice = 'Correct the paths, start the scheduler, or create a root with "tasklogs init DIR".';
+  return [error('roots', 'none of the roots exists, so nothing is protected', advice)];
 }
 
 function checkSystem(): Finding[] {

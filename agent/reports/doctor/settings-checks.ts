@@ -1,7 +1,8 @@
 /** Settings that are valid but unwise, by themselves or beside the scheduler's own. */
 import fs from 'node:fs';
 import { HadoopConf } from '../../config/hadoop/conf.js';
-import { sparkProperty } from '../../config/spark-conf.js';
+import { aggregatesLogs, DEBUG_DELAY, RETAIN_SECONDS, yarnRetention } from '../../config/hadoop/retention.js';
+import { SPARK_TTL, SparkConf } from '../../config/spark-conf.js';
 import type { Config, LayoutName } from '../../model/config.js';
 import { DEFAULT_SETTINGS } from '../../policy/settings.js';
 import { messageOf } from '../../text/errors.js';
@@ -126,14 +127,19 @@ function ifKnown(
 }
 
 function yarnCleaners(config: Config, conf: HadoopConf): Finding[] {
-  const isOn = (key: string): boolean => conf.get(key)?.toLowerCase() === 'true';
-  const [retain, monitor] = ['yarn.nodemanager.log.retain-seconds', 'yarn.nodemanager.container-log-monitor.enable'];
-  return [
-    ...(isOn('yarn.log-aggregation-enable') ? [] : earlier(config, retain, (conf.number(retain) ?? 10_800) * 1000)),
-    ...(isOn(monitor)
-      ? [warning(CLEANER, 'YARN kills for log size too, and counts trimmed holes as bytes', `Set ${monitor} to false.`)]
-      : []),
-  ];
+  const findings = aggregatesLogs(conf) ? [] : earlier(config, RETAIN_SECONDS, yarnRetention(conf).ms);
+  const monitor = 'yarn.nodemanager.container-log-monitor.enable';
+  if (conf.get(monitor)?.toLowerCase() === 'true') {
+    const message = 'YARN kills for log size too, and counts trimmed holes as bytes';
+    findings.push(warning(CLEANER, message, `Set ${monitor} to false.`));
+  }
+  const delaySeconds = conf.number(DEBUG_DELAY) ?? 0;
+  if (delaySeconds !== 0) {
+    const time = delaySeconds < 0 ? 'ever' : formatDuration(delaySeconds * 1000);
+    const message = `${DEBUG_DELAY} keeps an ended application on the node, so its logs are held whole for ${time}`;
+    findings.push(warning('holds', message, 'Set it to 0 when you are not debugging.'));
+  }
+  return findings;
 }
 
 function hadoopCleaners(config: Config, conf: HadoopConf): Finding[] {
@@ -147,11 +153,8 @@ function hadoopCleaners(config: Config, conf: HadoopConf): Finding[] {
 }
 
 function sparkCleaners(config: Config, home: string): Finding[] {
-  const ttl = 'spark.worker.cleanup.appDataTtl';
-  if (sparkProperty(home, 'spark.worker.cleanup.enabled') === 'false') {
-    return [];
-  }
-  return earlier(config, ttl, Number.parseInt(sparkProperty(home, ttl) ?? '604800', 10) * 1000);
+  const conf = new SparkConf(home);
+  return conf.cleansUp() ? earlier(config, SPARK_TTL, conf.ttlMs()) : [];
 }
 
 function earlier({ node }: Config, key: string, afterMs: number): Finding[] {
