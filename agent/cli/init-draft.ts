@@ -1,18 +1,26 @@
 /** The text of a first configuration, from a directory or from a scheduler's own settings. */
 import path from 'node:path';
-import type { Retention } from '../config/hadoop/retention.js';
 import { UsageError } from '../config/usage-error.js';
 import { formatDuration } from '../text/format.js';
 import { printable } from '../text/printable.js';
-import { allOf, fromHadoop, fromSpark, type Site } from './init-sites.js';
+import {
+  allOf,
+  fromAirflow,
+  fromDirectory,
+  fromHadoop,
+  fromSlurm,
+  fromSpark,
+  type RootOptions,
+  type Site,
+} from './init-sites.js';
 
 const DEFAULT_RETAIN_MS = 86_400_000;
 
-export interface Sources {
-  layout?: string;
-  pattern?: string;
+export interface Sources extends RootOptions {
   hadoopConf?: string;
   sparkHome?: string;
+  slurmConf?: string;
+  airflowHome?: string;
   define?: string[];
   rehearse?: boolean;
 }
@@ -25,7 +33,7 @@ export interface Draft {
 
 export function draftConfig(directory: string | undefined, file: string, sources: Sources): Draft {
   const sites = sitesOf(directory, file, sources);
-  const { retainMs, notes: retentionNotes } = chooseRetention(sites.flatMap((site) => site.retention ?? []));
+  const { retainMs, notes: retentionNotes } = chooseRetention(sites);
   const notes = [...retentionNotes, ...sites.flatMap((site) => site.notes ?? [])];
   const { task = '16MiB', ...byKind } = sites.find((site) => site.retainSize)?.retainSize ?? {};
   if (sites.some((site) => site.retention)) {
@@ -54,7 +62,7 @@ export function draftConfig(directory: string | undefined, file: string, sources
 }
 
 function sitesOf(directory: string | undefined, file: string, sources: Sources): Site[] {
-  const { layout = 'plain', pattern, hadoopConf, sparkHome } = sources;
+  const { hadoopConf, sparkHome, slurmConf, airflowHome } = sources;
   const defined = new Map((sources.define ?? []).map(splitDefinition));
   const readers: (() => Site)[] = [];
   if (hadoopConf !== undefined) {
@@ -63,17 +71,24 @@ function sitesOf(directory: string | undefined, file: string, sources: Sources):
   if (sparkHome !== undefined) {
     readers.push(() => fromSpark(sparkHome, defined));
   }
-  if (directory !== undefined || readers.length === 0) {
-    const root = { path: directory ?? path.join(path.dirname(file), 'var/userlogs'), layout, pattern };
-    readers.push(() => ({ roots: [root] }));
+  if (airflowHome !== undefined) {
+    readers.push(() => fromAirflow(airflowHome, defined));
+  }
+  if (slurmConf !== undefined) {
+    readers.push(() => fromSlurm(slurmConf, directory, sources));
+  } else if (directory !== undefined || readers.length === 0) {
+    readers.push(() => fromDirectory(directory ?? path.join(path.dirname(file), 'var/userlogs'), sources));
+  } else if (sources.watchOnly) {
+    throw new UsageError('--watch-only describes a directory; name one');
   }
   return allOf(readers);
 }
 
 /** The longest that any scheduler keeps its logs, and a day at least. Only "for ever" is shortened. */
-function chooseRetention(retentions: Retention[]): { retainMs: number; notes: string[] } {
+function chooseRetention(sites: Site[]): { retainMs: number; notes: string[] } {
+  const retentions = sites.flatMap((site) => site.retention ?? []);
   const [longest] = retentions.filter(({ ms }) => ms < Infinity).sort((one, other) => other.ms - one.ms);
-  const retainMs = Math.max(longest?.ms ?? 0, DEFAULT_RETAIN_MS);
+  const retainMs = Math.max(longest?.ms ?? 0, ...sites.map((site) => site.insteadOfForeverMs ?? DEFAULT_RETAIN_MS));
   const kept = formatDuration(retainMs);
   const notes = retentions
     .filter(({ ms }) => ms === Infinity)
@@ -81,7 +96,7 @@ function chooseRetention(retentions: Retention[]): { retainMs: number; notes: st
       ({ source }) =>
         `Logs are kept for ever today (${source}). retainFor shortens that to ${kept}; raise it to keep them longer.`,
     );
-  if (longest && longest.ms > DEFAULT_RETAIN_MS) {
+  if (longest?.ms === retainMs) {
     notes.unshift(`retainFor is ${kept}, as in ${longest.source}.`);
   }
   return { retainMs, notes };

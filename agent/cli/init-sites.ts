@@ -1,14 +1,31 @@
 /** What each scheduler's own settings say about its logs. */
+import fs from 'node:fs';
+import { AirflowConf } from '../config/airflow-conf.js';
 import { HadoopConf } from '../config/hadoop/conf.js';
 import { type Retention, yarnRetention } from '../config/hadoop/retention.js';
+import { SlurmConf } from '../config/slurm-conf.js';
 import { SPARK_TTL, SparkConf } from '../config/spark-conf.js';
 import { UsageError } from '../config/usage-error.js';
+import { samplePattern } from '../reports/pattern-sample.js';
+
+/** slurm.conf does not say where jobs write: that is wherever they were submitted from. */
+const SLURM_DIRECTORIES = ['/home', '/scratch'];
+const AIRFLOW_ONLY_COPY_MS = 30 * 86_400_000;
+
+/** What the command line says about its directory. */
+export interface RootOptions {
+  layout?: string;
+  pattern?: string;
+  watchOnly?: boolean;
+}
 
 export interface Site {
   /** As they are written in the configuration. */
   roots: object[];
   retention?: Retention;
   retainSize?: Partial<Record<'task' | 'map' | 'reduce', string | number>>;
+  /** How long to keep logs that the scheduler keeps for ever, if a day is too short. */
+  insteadOfForeverMs?: number;
   notes?: string[];
 }
 
@@ -32,6 +49,50 @@ export function allOf<Result>(readers: (() => Result)[]): Result[] {
   return results;
 }
 
+export function fromDirectory(path: string, { layout, pattern, watchOnly }: RootOptions): Site {
+  const cleanup = watchOnly ? false : undefined;
+  return { roots: [{ path, layout: layout ?? layoutFor(path, pattern, watchOnly), pattern, cleanup }] };
+}
+
+export function fromSlurm(
+  file: string,
+  directory: string | undefined,
+  { layout = 'slurm', pattern }: RootOptions,
+): Site {
+  if (layout !== 'slurm') {
+    throw new UsageError(`--slurm-conf makes a slurm root; leave out --layout ${layout}`);
+  }
+  const problem = new SlurmConf(file).trackingProblem();
+  const paths = directory === undefined ? SLURM_DIRECTORIES.filter((path) => fs.existsSync(path)) : [directory];
+  if (paths.length === 0) {
+    throw new UsageError("name the directory that jobs' output is under");
+  }
+  const notes = [
+    `Jobs whose output is under ${paths.join(' or ')} are warned and killed. Nothing there is cut or removed.`,
+    ...(problem === undefined ? [] : [`${problem}.`]),
+  ];
+  return { roots: paths.map((path) => ({ path, layout, pattern, cleanup: false })), notes };
+}
+
+export function fromAirflow(home: string, defined: Map<string, string>): Site {
+  const conf = new AirflowConf(home, defined);
+  const template = conf.customTemplate();
+  if (template !== undefined) {
+    throw new UsageError(
+      `log_filename_template is ${template}, and the airflow layout knows only Airflow's default names. Remove that setting, or describe the names with "tasklogs init DIR --pattern PATTERN"`,
+    );
+  }
+  const roots = [{ path: conf.logFolder(), layout: 'airflow' }];
+  if (conf.deletesUploadedLogs()) {
+    return { roots, retention: { ms: 0, source: 'delete_local_logs' } };
+  }
+  if (conf.logsRemotely()) {
+    return { roots, retention: { ms: Infinity, source: 'beside the copies that Airflow uploads' } };
+  }
+  const retention = { ms: Infinity, source: 'with remote_logging off, they are the only copy' };
+  return { roots, retention, insteadOfForeverMs: AIRFLOW_ONLY_COPY_MS };
+}
+
 export function fromHadoop(directory: string, defined: Map<string, string>): Site {
   const conf = new HadoopConf(directory, { defined });
   const parts = allOf<Partial<Site>>([
@@ -49,6 +110,17 @@ export function fromSpark(home: string, defined: Map<string, string>): Site {
     return { roots, retention: { ms: conf.ttlMs(), source: SPARK_TTL } };
   }
   return { roots, retention: { ms: Infinity, source: 'spark.worker.cleanup.enabled is false' } };
+}
+
+/** By what the pattern matches, or where that does not tell, by whether it ends as a log's name does. */
+function layoutFor(path: string, pattern: string | undefined, watchOnly: boolean | undefined): string {
+  if (pattern === undefined) {
+    return 'plain';
+  }
+  const { files, directories } = watchOnly ? { files: 0, directories: 0 } : samplePattern(path, pattern);
+  const matchesOneKind = files > 0 !== directories > 0;
+  const isFiles = matchesOneKind ? files > 0 : /\.([a-z]+|\*)\*?$/i.test(pattern);
+  return isFiles ? 'files' : 'plain';
 }
 
 function yarnRoots(conf: HadoopConf): object[] {

@@ -4,6 +4,7 @@ import { realPath } from '../config/conflicts.js';
 import { CONFIG_NAME, loadConfig, parseConfig } from '../config/load.js';
 import { UsageError } from '../config/usage-error.js';
 import type { Config } from '../model/config.js';
+import { checkPatterns } from '../reports/doctor/pattern-checks.js';
 import { draftConfig, type Sources } from './init-draft.js';
 import { markRoots, needsMarker, rehearse } from './init-rehearsal.js';
 import { print } from './output.js';
@@ -32,8 +33,8 @@ export async function init(given: string | undefined, options: Options): Promise
   for (const note of notes) {
     print(note, 'yellow');
   }
-  // A root that its scheduler names, and whose tasks are known by their names, cannot be a typo.
-  const isProven = directory === undefined && !config.roots.some(needsMarker);
+  // A root that its scheduler names cannot be a typo. But Airflow's may hold years of logs that have no other copy.
+  const isProven = directory === undefined && options.airflowHome === undefined && !config.roots.some(needsMarker);
   await takeRoots(config, options.yes === true || isProven);
   fs.mkdirSync(path.dirname(file), { recursive: true });
   fs.writeFileSync(file, text, { flag: 'wx' });
@@ -46,6 +47,9 @@ async function takeRoots(config: Config, isAgreed: boolean): Promise<void> {
   for (const root of config.roots) {
     print(`Root: ${root.path} (${root.layout})`);
   }
+  for (const { message, advice = '' } of checkPatterns(config)) {
+    print(`Warning: ${message}. ${advice}`, 'yellow');
+  }
   const losses = await rehearse(config);
   if (losses > 0 && !isAgreed && !config.rehearse) {
     throw new UsageError('nothing was written. If all that may go, run this again with --yes');
@@ -57,12 +61,15 @@ async function takeRoots(config: Config, isAgreed: boolean): Promise<void> {
 }
 
 function refuseChanges({ file, roots, rehearse: isRehearsing }: Config, options: Options): void {
-  const [root] = roots;
+  const root: (Config['roots'][number] & { cleanup?: boolean }) | undefined = roots[0];
   const { layout = root?.layout, pattern = root?.pattern } = options;
   if (layout !== root?.layout || pattern !== root?.pattern) {
     throw new UsageError(
       `${file} has this root with another layout or pattern, and is never overwritten; edit it there`,
     );
+  }
+  if (options.watchOnly && root?.cleanup !== false) {
+    throw new UsageError(`${file} cleans this root up, and is never overwritten; write "cleanup": false there`);
   }
   if (options.rehearse && !isRehearsing) {
     throw new UsageError(`${file} enforces, and is never overwritten; write "rehearse": true there`);

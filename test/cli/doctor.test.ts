@@ -30,3 +30,16 @@ test('doctor names the old holds of YARN, and the key that makes more', () => {
     expect.stringMatching(/delete.debug-delay-sec.* 1d/),
   ]);
 });
+
+test.for([
+  ['{job}/{task}', { 'j/t/stdout': '', README: '' }, []],
+  ['{job}/{task}', { '.hidden': '' }, []],
+  ['run-{task}', { 'task-1/stdout': '' }, ['matches nothing in .*, which holds task-1']],
+  ['{job}/slurm-{task}.out', { 'j/slurm-1.out': '' }, ['matches only files']],
+] as const)('the pattern %s over %j has the warnings %j', ([pattern, tree, expected]) => {
+  const box = sandbox({ root: { pattern } });
+  box.write('.', tree);
+  expect(findings(box, 'pattern').map(({ message }) => message)).toEqual(
+    expected.map((one) => expect.stringMatching(one)),
+  );
+});

@@ -6,6 +6,7 @@ import type { Config } from '../../model/config.js';
 import { count } from '../../text/format.js';
 import { error, type Finding, ok, warning } from './finding.js';
 import { checkHooks } from './hook-checks.js';
+import { checkPatterns } from './pattern-checks.js';
 import { checkRoots } from './root-checks.js';
 import { checkWritable } from './writable.js';
 import { checkYarnHolds } from './yarn-holds.js';
@@ -26,6 +27,7 @@ export async function checkNode(config: Config): Promise<Finding[]> {
     ...checkSystem(),
     ...checkAnyRootExists(config),
     ...roots,
+    ...checkPatterns(config),
     ...checkYarnHolds(config),
     ...own,
     ...checkHooks(config),

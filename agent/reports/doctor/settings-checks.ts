@@ -9,10 +9,13 @@ import { messageOf } from '../../text/errors.js';
 import { formatBytes, formatDuration, formatShare } from '../../text/format.js';
 import { type Finding, ok, warning } from './finding.js';
 import { yarnDisksWithFloorUpTo } from './root-checks.js';
+import { checkAirflow, checkSlurm } from './scheduler-checks.js';
 
 export interface Schedulers {
   hadoopConf?: string;
   sparkHome?: string;
+  slurmConf?: string;
+  airflowHome?: string;
 }
 
 const CLEANER = 'cleaner';
@@ -33,6 +36,8 @@ export function checkSettings(config: Config, given: Schedulers): Finding[] {
       ? ifKnown('Hadoop', '--hadoop-conf', hadoopConf, (dir) => hadoopCleaners(config, new HadoopConf(dir)))
       : []),
     ...(has('spark') ? ifKnown('Spark', '--spark-home', sparkHome, (dir) => sparkCleaners(config, dir)) : []),
+    ...checkSlurm(config, given.slurmConf),
+    ...checkAirflow(config, given.airflowHome),
   ];
 }
 

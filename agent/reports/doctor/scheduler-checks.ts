@@ -1,0 +1,106 @@
+/** Whether Slurm's and Airflow's own settings agree with ours. */
+import fs from 'node:fs';
+import { AirflowConf } from '../../config/airflow-conf.js';
+import { realPath } from '../../config/conflicts.js';
+import { SlurmConf } from '../../config/slurm-conf.js';
+import { findProgram } from '../../linux/own-tree.js';
+import type { Config, Root } from '../../model/config.js';
+import { messageOf } from '../../text/errors.js';
+import { formatDuration } from '../../text/format.js';
+import { error, type Finding, ok, warning } from './finding.js';
+
+const SLURM_FILES = ['/etc/slurm/slurm.conf', '/etc/slurm-llnl/slurm.conf', '/run/slurm/conf/slurm.conf'];
+
+export function checkSlurm(config: Config, given: string | undefined): Finding[] {
+  if (rootsOf(config, 'slurm').length === 0) {
+    return [];
+  }
+  const file = given ?? process.env.SLURM_CONF ?? SLURM_FILES.find((one) => fs.existsSync(one));
+  const scontrol = findProgram('scontrol')
+    ? ok('slurm', 'scontrol is installed')
+    : warning(
+        'slurm',
+        "there is no scontrol, so a kill's reason will not be in AdminComment",
+        "Put it on the agent's PATH.",
+      );
+  const settings = ifReadable('slurm', '--slurm-conf FILE', file, (known) => {
+    const conf = new SlurmConf(known);
+    const problem = conf.trackingProblem();
+    const tracking =
+      problem === undefined
+        ? ok('slurm', 'each job has a cgroup')
+        : warning('slurm', problem, 'Set ProctrackType=proctrack/cgroup.');
+    return [tracking, checkHealthProgram(conf)];
+  });
+  return [scontrol, ...settings];
+}
+
+export function checkAirflow(config: Config, given: string | undefined): Finding[] {
+  const roots = rootsOf(config, 'airflow');
+  if (roots.length === 0) {
+    return [];
+  }
+  return ifReadable('airflow', '--airflow-home DIR', given ?? process.env.AIRFLOW_HOME, (home) => {
+    const conf = new AirflowConf(home);
+    const folder = conf.logFolder();
+    const findings = [
+      roots.some((root) => realPath(root.path) === realPath(folder))
+        ? ok('airflow', `base_log_folder is the root ${folder}`)
+        : warning('airflow', `base_log_folder is ${folder}, which is no airflow root`, 'Correct the root\'s "path".'),
+      ok('airflow', describeCopies(conf, config)),
+    ];
+    const template = conf.customTemplate();
+    if (template !== undefined) {
+      const message = `log_filename_template is ${template}, and only logs with Airflow's default names are seen`;
+      findings.push(error('airflow', message, "Remove log_filename_template from Airflow's settings."));
+    }
+    return findings;
+  });
+}
+
+/** Slurm runs the program with no arguments and ignores its status, so it is a script of the site's. */
+function checkHealthProgram(conf: SlurmConf): Finding {
+  const program = conf.get('HealthCheckProgram');
+  if (!program) {
+    return ok('slurm', 'there is no HealthCheckProgram; one could drain the node when "tasklogs health" fails');
+  }
+  if (!findProgram(program)) {
+    return warning('slurm', `the HealthCheckProgram ${program} is missing or not executable`, 'Correct its path.');
+  }
+  if (!(Number(conf.get('HealthCheckInterval')) > 0)) {
+    const message = `the HealthCheckProgram ${program} is not repeated, because HealthCheckInterval is 0`;
+    return warning('slurm', message, 'Set HealthCheckInterval=300.');
+  }
+  return ok('slurm', `the HealthCheckProgram is ${program}`);
+}
+
+function describeCopies(conf: AirflowConf, { node }: Config): string {
+  if (conf.deletesUploadedLogs()) {
+    return 'Airflow uploads each log, and then removes it itself';
+  }
+  if (conf.logsRemotely()) {
+    return 'Airflow uploads each log, so its page has them after we remove them';
+  }
+  return `remote logging is off, so Airflow's page has a log only until we remove it (retainFor is ${formatDuration(node.retainFor)})`;
+}
+
+function rootsOf({ roots }: Config, layout: string): Root[] {
+  return roots.filter((root) => root.layout === layout);
+}
+
+function ifReadable(
+  check: string,
+  flag: string,
+  source: string | undefined,
+  read: (source: string) => Finding[],
+): Finding[] {
+  const unchecked = "the scheduler's own settings were not checked";
+  if (source === undefined) {
+    return [warning(check, unchecked, `Pass ${flag}.`)];
+  }
+  try {
+    return read(source);
+  } catch (failure) {
+    return [warning(check, `${unchecked}: ${messageOf(failure)}`, `Pass another ${flag}, or correct the file.`)];
+  }
+}
