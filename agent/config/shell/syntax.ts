@@ -21,7 +21,7 @@ const OPAQUE = { opaque: true } as const;
 const MAX_NESTING = 32;
 
 export function parseScript(text: string): Command[] {
-  return new Scanner(text.replaceAll('\r\n', '\n')).commands(false);
+  return new Scanner(text.replace(/\r\n?/g, '\n')).commands(false);
 }
 
 class Scanner {

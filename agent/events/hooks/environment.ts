@@ -36,7 +36,7 @@ export function variablesOf({ webhook, headers }: Hook): string[] {
 
 export function parseEnvironment(text: string): Record<string, string> {
   const variables: Record<string, string> = {};
-  for (const match of text.replaceAll('\r\n', '\n').matchAll(ASSIGNMENT)) {
+  for (const match of text.replace(/\r\n?/g, '\n').matchAll(ASSIGNMENT)) {
     const [, name = '', singleQuoted, doubleQuoted = '', bare = ''] = match;
     const quoted = singleQuoted ?? doubleQuoted.replace(/\\\n|\\(["\\`$])/g, '$1');
     variables[name] = quoted + bare.trim().replace(/\\\n|\\(.)/g, '$1');
