@@ -4,6 +4,16 @@ const suite = (name: string, include: string, exclude: string[], testTimeout: nu
   test: { name, include: [include], exclude, testTimeout, hookTimeout: testTimeout },
 });
 
+/** The safety tests again, in processes from which a seccomp filter has taken the newer system calls. */
+const safetyOn = (kernel: string) => ({
+  test: {
+    name: `kernel-${kernel}`,
+    include: ['test/monitor/others-directories.test.ts', 'test/monitor/killing.test.ts', 'test/actions/crash.test.ts'],
+    setupFiles: [`test/linux/kernels/${kernel}.ts`],
+    testTimeout: 240_000,
+  },
+});
+
 export default defineConfig({
   test: {
     projects: [
@@ -11,6 +21,8 @@ export default defineConfig({
       suite('cluster', 'test/cluster/*.test.ts', [], 900_000),
       suite('browser', 'test/browser/*.test.ts', [], 120_000),
       suite('package', 'test/package/*.test.ts', [], 600_000),
+      safetyOn('linux-4.18'),
+      safetyOn('strict-container'),
     ],
   },
 });

@@ -2,14 +2,13 @@ import fs from 'node:fs';
 import { constants } from 'node:os';
 import type { FileStat } from '../model/file.js';
 import { formatBytes } from '../text/format.js';
-import { File, using } from './file.js';
+import { File } from './file.js';
 import { fromKernel } from './names.js';
 import { statAt, statOf } from './stat.js';
-import { AT_FDCWD, check, look, O_PATH, sys } from './sys.js';
+import { AT_FDCWD, check, look, O_PATH, RESOLVE_BENEATH, RESOLVE_NO_SYMLINKS, RESOLVE_NO_XDEV, sys } from './sys.js';
 
 const { O_DIRECTORY, O_NOFOLLOW, O_RDONLY } = fs.constants;
 const { EEXIST, EINVAL, ENOENT, ENOTEMPTY } = constants.errno;
-const [RESOLVE_NO_XDEV, RESOLVE_NO_SYMLINKS, RESOLVE_BENEATH] = [1, 4, 8];
 const CONFINED = RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH;
 const AT_REMOVEDIR = 0x200;
 const RENAME = { replace: 0, keep: 1, exchange: 2 };
@@ -23,7 +22,7 @@ export interface Entry {
   type: FileStat['type'] | 'unknown';
 }
 
-/** An open directory. The kernel itself refuses to follow a link, cross a mount point or leave it. */
+/** An open directory. Nothing that is opened through it follows a link, crosses a mount point or leaves it. */
 export class Dir {
   private listed = false;
 
@@ -102,12 +101,14 @@ export class Dir {
   }
 
   readFile(name: string, maxBytes: number): { bytes: Buffer; stat: FileStat } | undefined {
-    return using(this.openFile(name), (file) => {
-      if (file.stat.lengthBytes > maxBytes) {
-        throw new Error(`${name} is over the limit of ${formatBytes(maxBytes)}`);
-      }
-      return { bytes: file.read({ start: 0, end: file.stat.lengthBytes }), stat: file.stat };
-    });
+    using file = this.openFile(name);
+    if (!file) {
+      return undefined;
+    }
+    if (file.stat.lengthBytes > maxBytes) {
+      throw new Error(`${name} is over the limit of ${formatBytes(maxBytes)}`);
+    }
+    return { bytes: file.read({ start: 0, end: file.stat.lengthBytes }), stat: file.stat };
   }
 
   /** Fails if the name is taken. */

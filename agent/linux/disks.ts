@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import type { Disk } from '../model/task.js';
-import { File, using } from './file.js';
+import { File } from './file.js';
 import { statOf } from './stat.js';
 import { AT_FDCWD, look, sys } from './sys.js';
 
@@ -49,11 +49,13 @@ export function isReadOnly(path: string): boolean {
 export function hasLeasesAndHoles(directory: string): boolean {
   const O_TMPFILE = 0o20000000 | fs.constants.O_DIRECTORY;
   const fd = look.open(AT_FDCWD, directory, O_TMPFILE | fs.constants.O_RDWR, 0, 0o600);
+  if (fd < 0) {
+    return false;
+  }
   try {
+    using file = new File(fd, statOf(fd));
     // The lease is refused because of our own descriptor, which is the right answer.
-    return (
-      fd >= 0 && using(new File(fd, statOf(fd)), (file) => !file.takeLease() && sys.punch(fd, 0, 4096) === 0) === true
-    );
+    return !file.takeLease() && sys.punch(fd, 0, 4096) === 0;
   } catch {
     return false;
   }

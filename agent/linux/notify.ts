@@ -3,7 +3,9 @@ import { bind, look, O_CLOEXEC } from './sys.js';
 
 const socket = bind('int socket(int, int, int)');
 const sendTo = bind('long sendto(int, const char *, size_t, int, void *, uint32_t)');
-const [AF_UNIX, SOCK_DGRAM, MSG_DONTWAIT] = [1, 2, 0x40];
+const AF_UNIX = 1;
+const SOCK_DGRAM = 2;
+const MSG_DONTWAIT = 0x40;
 
 /** Does nothing unless a service manager has asked for it. */
 export function notify(state: string): void {

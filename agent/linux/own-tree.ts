@@ -1,8 +1,16 @@
 /** Ends process trees that this process started itself, each in a session of its own. Never a task that it only found. */
 import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
 import fs from 'node:fs';
+import { createRequire } from 'node:module';
 import path from 'node:path';
-import treeKill from 'tree-kill';
+import { Worker } from 'node:worker_threads';
+
+const TREE_KILL_WITHIN_MS = 5000;
+const TREE_KILL_SCRIPT = `
+  const { library, pid, signal } = require('node:worker_threads').workerData;
+  require(library)(pid, signal);
+`;
 
 export async function endOwnTree(child: ChildProcess, signal: NodeJS.Signals): Promise<void> {
   const { pid } = child;
@@ -11,15 +19,31 @@ export async function endOwnTree(child: ChildProcess, signal: NodeJS.Signals): P
     return;
   }
   const isRunning = child.exitCode === null && child.signalCode === null;
-  // tree-kill follows children into other sessions, but throws where there is no `ps`.
-  if (isRunning && findProgram('ps')) {
-    await new Promise((resolve) => treeKill(pid, signal, resolve));
+  if (isRunning) {
+    await signalDescendants(pid, signal);
   }
   try {
-    // It misses orphans, which are still in the group.
+    // tree-kill misses orphans, which are still in the group.
     process.kill(-pid, signal);
   } catch {
     // None is left.
+  }
+}
+
+/**
+ * tree-kill follows children into other sessions. It has a thread of its own because, when `ps` cannot be started or
+ * prints nothing, it throws where no caller can catch it.
+ */
+async function signalDescendants(pid: number, signal: NodeJS.Signals): Promise<void> {
+  let worker: Worker | undefined;
+  try {
+    const library = createRequire(import.meta.url).resolve('tree-kill');
+    worker = new Worker(TREE_KILL_SCRIPT, { eval: true, execArgv: [], workerData: { library, pid, signal } });
+    worker.on('error', () => undefined);
+    await once(worker, 'exit', { signal: AbortSignal.timeout(TREE_KILL_WITHIN_MS) });
+  } catch {
+    // The caller still signals the process group.
+    void worker?.terminate();
   }
 }
 

@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import type { Process } from '../model/process.js';
+import { isProcOurs } from './pid-namespace.js';
 import { readProcess } from './proc.js';
 import { check, look, sys } from './sys.js';
 
@@ -9,6 +10,9 @@ const { ESRCH, EINVAL, ENOENT } = constants.errno;
 export function signalProcess({ pid, startTicks }: Process, signal: 'SIGTERM' | 'SIGKILL'): boolean {
   if (!Number.isInteger(pid) || pid <= 1 || pid === process.pid) {
     throw new Error(`refusing to signal pid ${pid}`);
+  }
+  if (!isProcOurs()) {
+    throw new Error(`refusing to signal pid ${pid}, because /proc shows another pid namespace`);
   }
   const pidfd = look.openProcess(pid);
   // EINVAL and ENOENT: the number now belongs to a thread.

@@ -1,10 +1,11 @@
 import { constants } from 'node:os';
 import type { FileStat } from '../model/file.js';
-import { AT_FDCWD, check, look } from './sys.js';
+import { isMountPoint } from './fallback/mount-id.js';
+import { AT_EMPTY_PATH, AT_FDCWD } from './native.js';
+import { check, look } from './sys.js';
 
 const AT_SYMLINK_NOFOLLOW = 0x100;
 const AT_NO_AUTOMOUNT = 0x800;
-const AT_EMPTY_PATH = 0x1000;
 /** A process's stdout may be on a network filesystem that has stopped answering. */
 const AT_STATX_DONT_SYNC = 0x4000;
 const STATX_BTIME = 0x800;
@@ -14,7 +15,10 @@ const TYPES: Record<number, FileStat['type']> = { 8: 'file', 4: 'directory', 10:
 const buffer = Buffer.from(new ArrayBuffer(256));
 const view = new DataView(buffer.buffer);
 
-/** An entry of a directory, not following a link, or with an empty name the descriptor itself. */
+/**
+ * An entry of a directory, not following a link, or with an empty name the descriptor itself. Only a named entry's
+ * `isMount` is known on every kernel.
+ */
 export function statAt(fd: number, name: string): FileStat | undefined {
   const result = look.stat(
     fd,
@@ -26,7 +30,12 @@ export function statAt(fd: number, name: string): FileStat | undefined {
     return undefined;
   }
   check(result, 'stat', name);
-  return decode();
+  const stat = decode();
+  const knowsMounts = (word(56) & STATX_ATTR_MOUNT_ROOT) !== 0;
+  if (!knowsMounts && name !== '') {
+    stat.isMount = isMountPoint(fd, name);
+  }
+  return stat;
 }
 
 export function statOf(fd: number): FileStat {

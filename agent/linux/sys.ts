@@ -4,43 +4,41 @@
  */
 import fs from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
-import koffi from 'koffi';
-import { type Name, toKernel } from './names.js';
+import { openInSteps } from './fallback/open.js';
+import { openProcessFolder, signalByPid } from './fallback/signal.js';
+import { statWithoutStatx } from './fallback/stat.js';
+import { toKernel } from './names.js';
+import {
+  bind,
+  bindSyscall,
+  close,
+  fallocate,
+  flock,
+  getdents,
+  IS_ARM,
+  isOffered,
+  NO_FD,
+  O_CLOEXEC,
+  openat,
+  readlinkat,
+  renameat2,
+  unlinkat,
+  withErrno,
+} from './native.js';
 
-const libc = koffi.load(null);
-const ARM = process.arch === 'arm64';
+export { AT_FDCWD, bind, type Call, O_CLOEXEC, O_PATH, withErrno } from './native.js';
 
-export const AT_FDCWD = -100;
-export const O_PATH = 0o10000000;
-export const O_CLOEXEC = 0o2000000;
-
-type Argument = number | bigint | Name | null;
-export type Call = (...args: Argument[]) => number;
-
-export function bind(prototype: string): Call {
-  return libc.func(prototype) as Call;
-}
-
-/** By number, for calls that older C libraries do not wrap. */
-function bindSyscall(number: number, parameters: string): Call {
-  const call = bind(`long syscall(long, ${parameters})`);
-  return call.bind(null, number);
-}
+export const RESOLVE_NO_XDEV = 1;
+export const RESOLVE_NO_SYMLINKS = 4;
+export const RESOLVE_BENEATH = 8;
 
 const openat2 = bindSyscall(437, 'int, const char *, void *, size_t');
-const statx = bindSyscall(ARM ? 291 : 332, 'int, const char *, int, uint32_t, void *');
-const getdents = bindSyscall(ARM ? 61 : 217, 'int, void *, size_t');
-const renameat2 = bindSyscall(ARM ? 276 : 316, 'int, const char *, int, const char *, uint32_t');
+const statx = bindSyscall(IS_ARM ? 291 : 332, 'int, const char *, int, uint32_t, void *');
 const pidfdOpen = bindSyscall(434, 'int, uint32_t');
 const pidfdSendSignal = bindSyscall(424, 'int, int, void *, uint32_t');
-const close = bind('int close(int)');
-const unlinkat = bind('int unlinkat(int, const char *, int)');
 const mkdirat = bind('int mkdirat(int, const char *, uint32_t)');
-const readlinkat = bind('long readlinkat(int, const char *, void *, size_t)');
 const fcntl = bind('int fcntl(int, int, long)');
-const flock = bind('int flock(int, int)');
 const lseek = bind('int64_t lseek(int, int64_t, int)');
-const fallocate = bind('int fallocate(int, int, int64_t, int64_t)');
 const futimens = bind('int futimens(int, void *)');
 const fgetxattr = bind('long fgetxattr(int, const char *, void *, size_t)');
 const fsetxattr = bind('int fsetxattr(int, const char *, void *, size_t, int)');
@@ -52,10 +50,12 @@ const openHowBytes = Buffer.from(openHow.buffer);
 const UTIME_OMIT = (1n << 30n) - 2n;
 const PUNCH_HOLE_KEEP_SIZE = 3;
 
-/** A result, or the negated errno: failing is ordinary here, and an exception costs more than the call. */
-export function withErrno(result: number): number {
-  return result < 0 ? -koffi.errno() : result;
-}
+/** The calls that `fallback/` can do without. Each is asked for, since distributions add them to old versions. */
+export const offered = {
+  openat2: isOffered(openat2, NO_FD, '', null, 0),
+  statx: isOffered(statx, NO_FD, '', 0, 0, null),
+  pidfds: isOffered(pidfdOpen, 0, 0) && isOffered(pidfdSendSignal, NO_FD, 0, null, 0),
+} as const;
 
 /** Throws a failure in the form that Node's own have. */
 export function check(result: number, action: string, name = ''): number {
@@ -72,7 +72,14 @@ export function codeOf(error: unknown): string | undefined {
 
 /** These only look. Each returns a negated errno on failure. */
 export const look = {
+  // eslint-disable-next-line max-params -- they are those of the system call
   open(directory: number, path: string, flags: number, resolve: number, mode = 0): number {
+    if (resolve === 0) {
+      return withErrno(openat(directory, toKernel(path), flags | O_CLOEXEC, mode));
+    }
+    if (!offered.openat2) {
+      return openInSteps(directory, path, { flags, mode, mayLeave: (resolve & RESOLVE_BENEATH) === 0 });
+    }
     openHowWords[0] = flags | O_CLOEXEC;
     openHowWords[2] = mode;
     openHowWords[4] = resolve;
@@ -80,7 +87,9 @@ export const look = {
   },
   close: (fd: number): number => close(fd),
   stat: (directory: number, path: string, flags: number, into: Buffer): number =>
-    withErrno(statx(directory, toKernel(path), flags, 0xfff, into)),
+    offered.statx
+      ? withErrno(statx(directory, toKernel(path), flags, 0xfff, into))
+      : statWithoutStatx(directory, path, flags, into),
   list: (fd: number, into: Buffer): number => withErrno(getdents(fd, into, into.length)),
   readLink: (directory: number, path: string, into: Buffer): number =>
     withErrno(readlinkat(directory, toKernel(path), into, into.length)),
@@ -88,7 +97,7 @@ export const look = {
   lock: (fd: number, operation: number): number => withErrno(flock(fd, operation)),
   seek: (fd: number, offset: number, whence: number): number => withErrno(lseek(fd, offset, whence)),
   attribute: (fd: number, name: string, into: Buffer): number => withErrno(fgetxattr(fd, name, into, into.length)),
-  openProcess: (pid: number): number => withErrno(pidfdOpen(pid, 0)),
+  openProcess: (pid: number): number => (offered.pidfds ? withErrno(pidfdOpen(pid, 0)) : openProcessFolder(pid)),
 };
 
 /** These change something. Those that return a number return a negated errno on failure; the rest throw. */
@@ -99,6 +108,7 @@ export const sys = {
     withErrno(mkdirat(directory, toKernel(name), mode)),
   unlink: (directory: number, name: string, flags: number): number =>
     withErrno(unlinkat(directory, toKernel(name), flags)),
+  // eslint-disable-next-line max-params -- they are those of the system call
   rename: (from: number, name: string, to: number, newName: string, flags: number): number =>
     withErrno(renameat2(from, toKernel(name), to, toKernel(newName), flags)),
   punch: (fd: number, offset: number, length: number): number =>
@@ -110,7 +120,8 @@ export const sys = {
   },
   setAttribute: (fd: number, name: string, value: Buffer | undefined): number =>
     withErrno(value ? fsetxattr(fd, name, value, value.length, 0) : fremovexattr(fd, name)),
-  signal: (pidfd: number, signal: number): number => withErrno(pidfdSendSignal(pidfd, signal, null, 0)),
+  signal: (pidfd: number, signal: number): number =>
+    offered.pidfds ? withErrno(pidfdSendSignal(pidfd, signal, null, 0)) : signalByPid(pidfd, signal),
   write(fd: number, bytes: Buffer, position: number | null): void {
     for (let done = 0; done < bytes.length; ) {
       done += fs.writeSync(fd, bytes, done, bytes.length - done, position === null ? null : position + done);
