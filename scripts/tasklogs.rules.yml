@@ -8,6 +8,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Nothing guards the log disks of {{ $labels.instance }}."
+      - alert: TasklogsNotScraped
+        expr: absent(up{job="tasklogs"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No agent is scraped under the job name tasklogs, so a silent one would go unnoticed."
+      - alert: TasklogsDiskStalled
+        expr: tasklogs_disk_stalled == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.disk }} on {{ $labels.instance }} does not answer."
       - alert: TasklogsPassesFailing
         expr: time() - tasklogs_last_good_pass_timestamp_seconds > 900
         for: 5m
