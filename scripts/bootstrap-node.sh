@@ -92,6 +92,19 @@ rehearse_in() {
   ' "$program" "$@"
 }
 
+# Prints the plain roots that do not exist yet, each ended by a NUL. If the file is wrong, doctor will say why.
+missing_roots() {
+  # shellcheck disable=SC2016
+  "$node" --input-type=module -e '
+    import { existsSync } from "node:fs";
+    const [program, file] = process.argv.slice(1);
+    const { loadConfig } = await import(`${program}/dist/index.js`);
+    for (const { path, layout, cleanup } of loadConfig(file).roots) {
+      if (layout === "plain" && cleanup !== false && !existsSync(path)) process.stdout.write(`${path}\0`);
+    }
+  ' "$program" "$draft" 2>/dev/null
+}
+
 has_dry_run_option() {
   grep -qs '^[[:space:]]*TASKLOGS_OPTIONS=.*--dry-run' "$environment"
 }
@@ -119,6 +132,8 @@ prepare_configuration() {
   else
     tasklogs init --config "$draft" "${init_arguments[@]}" | { grep -vF "Wrote $draft" || true; }
   fi
+  # A rehearsing agent creates none, and a launcher would create them without the marker.
+  while IFS= read -r -d '' directory; do marked+=("$directory"); done < <(missing_roots)
   for directory in ${marked[@]+"${marked[@]}"}; do
     tasklogs init --config "$draft" "$directory" --yes
   done

@@ -99,6 +99,13 @@ test.for([
   expect(box.read(CONFIG)).toBe(box.read(box.file));
 });
 
+test("a fleet's configuration gets its plain root created, also for a rehearsal", () => {
+  const box = sandbox();
+  fs.rmSync(box.root, { recursive: true });
+  expect(bootstrap(box, [...tarball, '--config', box.file, '--rehearse'])).toMatchObject(says('rehearses'));
+  expect(box.exists('.tasklogs-root')).toBe(true);
+});
+
 test('a rehearsal outlasts a new configuration, unless that says otherwise', () => {
   const box = sandbox();
   bootstrap(box, [...tarball, '--rehearse', '--', box.root]);
