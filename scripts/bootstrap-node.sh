@@ -92,7 +92,7 @@ rehearse_in() {
   ' "$program" "$@"
 }
 
-# Prints the plain roots that do not exist yet, each ended by a NUL. If the file is wrong, doctor will say why.
+# Prints the plain and files roots that do not exist yet, each ended by a NUL. If the file is wrong, doctor will say why.
 missing_roots() {
   # shellcheck disable=SC2016
   "$node" --input-type=module -e '
@@ -100,7 +100,7 @@ missing_roots() {
     const [program, file] = process.argv.slice(1);
     const { loadConfig } = await import(`${program}/dist/index.js`);
     for (const { path, layout, cleanup } of loadConfig(file).roots) {
-      if (layout === "plain" && cleanup !== false && !existsSync(path)) process.stdout.write(`${path}\0`);
+      if (["plain", "files"].includes(layout) && cleanup !== false && !existsSync(path)) process.stdout.write(`${path}\0`);
     }
   ' "$program" "$draft" 2>/dev/null
 }

@@ -1,7 +1,6 @@
 /** A Debian node with a live systemd, no Node and no network. */
 import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
-import os from 'node:os';
 import path from 'node:path';
 import { onTestFailed, onTestFinished, vi } from 'vitest';
 
@@ -30,13 +29,19 @@ export function createImage(directory: string): void {
 }
 
 export class Container {
-  private readonly dir = fs.mkdtempSync(path.join(os.tmpdir(), 'tasklogs-container-'));
-  readonly root = `${this.dir}/root`;
   readonly cleanups: (() => unknown)[] = [];
-  private readonly cgroups = ownCgroups(path.basename(this.dir));
+  readonly root: string;
+  private readonly dir: string;
+  private readonly cgroups: string[];
   private nspawn: ReturnType<typeof spawn>;
   private init = 0;
   private report = '';
+
+  constructor(parent: string) {
+    this.dir = fs.mkdtempSync(`${parent}/tasklogs-container-`);
+    this.root = `${this.dir}/root`;
+    this.cgroups = ownCgroups(path.basename(this.dir));
+  }
 
   /** `mounts` gives, for a path inside, the directory of this machine that appears there. */
   async boot(image: string, mounts: Record<string, string>): Promise<void> {

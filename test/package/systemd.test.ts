@@ -25,7 +25,7 @@ Provides: glibc = 2.28, libstdc++ = 8.5.0, libgcc, coreutils, /bin/sh
 let work: string;
 
 async function bootNode(mounts = {}): Promise<Container> {
-  const node = new Container();
+  const node = new Container(work);
   await node.boot(`${work}/image`, { '/downloads': `${work}/downloads`, ...mounts });
   node.run('useradd alice');
   return node;
@@ -65,11 +65,16 @@ function restartOf(node: Container, pid: string) {
 describe.skipIf(!IS_ROOT)('as root, in a container', () => {
   beforeAll(() => {
     work = fs.mkdtempSync(`${os.tmpdir()}/tasklogs-systemd-`);
+    // In memory, since copying a system and dpkg's syncs take minutes on a busy disk.
+    execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=3g', 'tmpfs', work]);
     createImage(`${work}/image`);
     buildPackages(`${work}/downloads/1`, 1);
     buildPackages(`${work}/downloads/2`, 2);
   });
-  afterAll(() => void execFileSync('rm', ['-rf', '--one-file-system', work]));
+  afterAll(() => {
+    execFileSync('umount', ['--lazy', work]);
+    fs.rmdirSync(work);
+  });
 
   test('the .deb installs, kills, alerts, reloads, survives the watchdog, upgrades and goes', async () => {
     const node = await bootNode();
