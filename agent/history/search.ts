@@ -13,6 +13,8 @@ export interface HistoryQuery {
   user?: string;
   /** A glob. */
   name?: string;
+  /** A part of the name, in any case. It may hold `*` and `?`. */
+  nameHas?: string;
   status?: Status;
   queue?: string;
   /** A host, or the middle part of a job's id. */
@@ -107,6 +109,7 @@ function matches(query: HistoryQuery, facts: Facts): boolean {
     (status === undefined || status === facts.status) &&
     (queue === undefined || queue === facts.queue) &&
     (tracker === undefined || tracker === facts.tracker || tracker === trackerId(facts)) &&
+    (query.nameHas === undefined || matchesGlob(`*${query.nameHas.toLowerCase()}*`, facts.name.toLowerCase())) &&
     (name === undefined || matchesName(name, facts))
   );
 }

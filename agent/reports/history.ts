@@ -6,8 +6,10 @@ import type { HistoryQuery } from '../history/search.js';
 import type { JobSummary, TaskCounts } from '../history/summary.js';
 import { formatDuration, formatTime } from '../text/format.js';
 
+export { type JobFile, listJobFiles, readJobFile } from '../history/job-files.js';
+
 export type Filters = Partial<
-  Record<'user' | 'job' | 'name' | 'status' | 'queue' | 'tracker' | 'since' | 'until' | 'limit', string>
+  Record<'user' | 'job' | 'name' | 'nameHas' | 'status' | 'queue' | 'tracker' | 'since' | 'until' | 'limit', string>
 >;
 
 /** `prefix` goes before a filter's name in an error. */
@@ -19,11 +21,12 @@ export function historyQueryOf(filters: Filters, nowMs: number, prefix: string):
   if ((sinceMs ?? -Infinity) >= (untilMs ?? Infinity)) {
     throw new UsageError(`${prefix}since must be earlier than ${prefix}until`);
   }
-  const { user, job, name, queue, tracker } = filters;
+  const { user, job, name, nameHas, queue, tracker } = filters;
   return {
     user,
     job,
     name,
+    nameHas,
     queue,
     tracker,
     status: read('status', parseStatus),
