@@ -1,79 +1,74 @@
 /** Opening `done`: its format's version, and the lock that lets one writer in at a time. */
-import path from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { Dir } from '../linux/dir.js';
-import { using } from '../linux/file.js';
-import { lockHolder, tryLock } from '../linux/lock.js';
-import { codeOf } from '../linux/sys.js';
+import { joinLocation } from '../config/history-location.js';
+import type { HistorySettings } from '../model/history-settings.js';
 import { messageOf } from '../text/errors.js';
 import { formatDuration } from '../text/format.js';
 import { writeWhole } from './index-file.js';
+import { exists, type Folder, StorageFailure } from './storage/folder.js';
+import { createFolder, openFolder } from './storage/open.js';
 
 const FORMAT_FILE = 'format';
 const FORMAT = 'tasklogs-history 1';
 const LOCK_WAIT_MS = 600_000;
-const LOCK_POLL_MS = 50;
+const LOCAL_POLL_MS = 50;
+const REMOTE_POLL_MS = 500;
+
+/** All that reading needs of the settings. */
+export type Archive = Pick<HistorySettings, 'done' | 'hdfs'>;
 
 export interface Waiting {
   signal?: AbortSignal;
   /** Called once, if another process holds the archive. */
-  onWait?(holder: number | undefined): void;
+  onWait?(holder: string | undefined): void;
 }
 
 /** Undefined if nothing has been archived yet. */
-export function openArchive(donePath: string): Dir | undefined {
-  const done = openIfPresent(donePath);
+export async function openArchive(archive: Archive, signal?: AbortSignal): Promise<Folder | undefined> {
+  const done = await openFolder(archive.done, { hdfs: archive.hdfs, signal });
   try {
-    const format = done?.readFile(FORMAT_FILE, 4096)?.bytes.toString().trim() ?? FORMAT;
-    if (format === FORMAT) {
-      return done;
-    }
-    throw new Error(`it says ${JSON.stringify(format.slice(0, 40))}, and this version knows only "${FORMAT}"`);
+    await checkFormat(done);
+    return done;
   } catch (error) {
-    done?.close();
-    throw new Error(`${path.join(donePath, FORMAT_FILE)}: ${messageOf(error)}`, { cause: error });
+    done?.[Symbol.dispose]();
+    if (error instanceof StorageFailure) {
+      throw error;
+    }
+    throw new Error(`${joinLocation(archive.done, FORMAT_FILE)}: ${messageOf(error)}`, { cause: error });
   }
 }
 
-export function createArchive(donePath: string): Dir {
-  return openArchive(donePath) ?? makePath(donePath);
+export async function createArchive(archive: Archive, signal?: AbortSignal): Promise<Folder> {
+  return (await openArchive(archive, signal)) ?? createFolder(archive.done, { hdfs: archive.hdfs, signal });
 }
 
 /** For the holder of the lock, before it changes anything. */
-export function stampFormat(done: Dir): void {
-  if (!done.stat(FORMAT_FILE)) {
-    writeWhole(done, FORMAT_FILE, `${FORMAT}\n`);
+export async function stampFormat(done: Folder): Promise<void> {
+  if (!(await exists(done, FORMAT_FILE))) {
+    await writeWhole(done, FORMAT_FILE, `${FORMAT}\n`);
   }
 }
 
-/** The lock lasts until `done` is closed. */
-export async function waitForLock(done: Dir, waiting: Waiting): Promise<void> {
-  if (tryLock(done)) {
-    return;
+export async function waitForLock(done: Folder, waiting: Waiting): Promise<AsyncDisposable> {
+  const deadlineMs = performance.now() + LOCK_WAIT_MS;
+  let lock = await done.tryLock();
+  if (!lock) {
+    waiting.onWait?.(await done.lockHolder());
   }
-  waiting.onWait?.(lockHolder(done));
-  for (const deadlineMs = performance.now() + LOCK_WAIT_MS; performance.now() < deadlineMs; ) {
-    await setTimeout(LOCK_POLL_MS, undefined, { signal: waiting.signal });
-    if (tryLock(done)) {
-      return;
+  while (!lock) {
+    if (performance.now() > deadlineMs) {
+      throw new Error(`another process has held the archive for ${formatDuration(LOCK_WAIT_MS)}; try again later`);
     }
+    await setTimeout(done.isRemote ? REMOTE_POLL_MS : LOCAL_POLL_MS, undefined, { signal: waiting.signal });
+    lock = await done.tryLock();
   }
-  throw new Error(`another process has held the archive for ${formatDuration(LOCK_WAIT_MS)}; try again later`);
+  return lock;
 }
 
-function openIfPresent(directory: string): Dir | undefined {
-  try {
-    return Dir.open(directory);
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') {
-      return undefined;
-    }
-    throw error;
+async function checkFormat(done: Folder | undefined): Promise<void> {
+  using file = await done?.open(FORMAT_FILE);
+  const format = file ? (await file.read({ start: 0, end: 4096 })).toString().trim() : FORMAT;
+  if (format !== FORMAT) {
+    throw new Error(`it says ${JSON.stringify(format.slice(0, 40))}, and this version knows only "${FORMAT}"`);
   }
-}
-
-function makePath(directory: string): Dir {
-  const parent = path.dirname(directory);
-  using(openIfPresent(parent) ?? makePath(parent), (dir) => dir.makeFolder(path.basename(directory), 0o755));
-  return Dir.open(directory);
 }

@@ -1,35 +1,41 @@
 /** Closing a subdirectory, and joining a finished day's indexes. Each can be cut short anywhere and run again. */
-import type { Dir } from '../linux/dir.js';
 import type { Pace } from '../linux/pace.js';
 import { isHistory, parseFileName, shortName } from './file-names.js';
-import { Draft, TEMP_INDEX, writeIndex } from './index-file.js';
+import { publishDraft, TEMP_INDEX, writeDraft, writeIndex } from './index-file.js';
 import { formatLine } from './index-line.js';
 import type { Entry } from './job.js';
 import { type Day, dayIndexName, dropDayIndex } from './layout.js';
-import { byJob, INDEX, readSubdirectory, SPARE_INDEX, within } from './read.js';
+import { byJob, INDEX, listFiles, readSubdirectory, SPARE_INDEX, within } from './read.js';
+import type { Folder } from './storage/folder.js';
+import { batchesOf, together, widthFor } from './together.js';
 
-export async function closeSubdirectory(dir: Dir, entries: Entry[], shortNames: boolean, pace: Pace): Promise<void> {
+export async function closeSubdirectory(
+  folder: Folder,
+  entries: Entry[],
+  shortNames: boolean,
+  pace: Pace,
+): Promise<void> {
   if (shortNames) {
     const shortened = shorten(entries);
-    writeIndex(dir, SPARE_INDEX, shortened);
-    await finishShortening(dir, shortened, pace);
+    await writeIndex(folder, SPARE_INDEX, shortened);
+    await finishShortening(folder, shortened, pace);
   } else {
-    writeIndex(dir, INDEX, entries);
+    await writeIndex(folder, INDEX, entries);
   }
 }
 
 /** `index` comes last, so every name in one is on disk, and a spare without one marks the work as unfinished. */
-export async function finishShortening(dir: Dir, spare: Entry[], pace: Pace): Promise<void> {
+export async function finishShortening(folder: Folder, spare: Entry[], pace: Pace): Promise<void> {
   // The record of the long names must be on disk before the first of them goes.
-  dir.sync();
-  for (const { original, stored } of spare) {
-    if (original !== stored && dir.stat(original)) {
-      dir.rename(original, stored, 'keep');
-    }
+  await folder.sync();
+  const present = new Set(await listFiles(folder));
+  const long = spare.filter(({ original, stored }) => original !== stored && present.has(original));
+  for (const batch of batchesOf(long, widthFor(folder))) {
+    await together(batch, ({ original, stored }) => folder.rename(original, stored));
     await pace.step();
   }
-  dir.sync();
-  writeIndex(dir, INDEX, spare);
+  await folder.sync();
+  await writeIndex(folder, INDEX, spare);
 }
 
 /** A short name holds only the job's id, so files whose id has several histories here keep their long ones. */
@@ -52,26 +58,39 @@ function shorten(entries: Entry[]): Entry[] {
   });
 }
 
+/** The earliest and the latest time of some jobs. */
+export class TimeSpan {
+  private earliestMs = Infinity;
+  private latestMs = -Infinity;
+
+  cover(entries: Entry[]): void {
+    for (const { facts } of entries) {
+      this.earliestMs = Math.min(this.earliestMs, facts?.timeMs ?? Infinity);
+      this.latestMs = Math.max(this.latestMs, facts?.timeMs ?? -Infinity);
+    }
+  }
+
+  /** Undefined for a day with no jobs. */
+  indexName(date: string): string | undefined {
+    return this.earliestMs <= this.latestMs ? dayIndexName(date, this.earliestMs, this.latestMs) : undefined;
+  }
+}
+
 /** All of the day's subdirectories must be closed. */
-export async function joinDay(done: Dir, day: Day, pace: Pace): Promise<void> {
-  const draft = new Draft(done);
-  try {
-    let [earliestMs, latestMs] = [Infinity, -Infinity];
-    for (const name of day.subdirectories) {
-      const entries = await readSubdirectory(done, name, pace);
-      for (const { facts } of entries) {
-        earliestMs = Math.min(earliestMs, facts?.timeMs ?? Infinity);
-        latestMs = Math.max(latestMs, facts?.timeMs ?? -Infinity);
-      }
-      draft.append(entries.map((entry) => formatLine(within(name, entry))).join(''));
+export async function joinDay(done: Folder, day: Day, pace: Pace): Promise<void> {
+  const span = new TimeSpan();
+  await writeDraft(done, async function* () {
+    for (const subdirectory of day.subdirectories) {
+      const entries = await readSubdirectory(done, subdirectory, { pace });
+      span.cover(entries);
+      yield Buffer.from(entries.map((entry) => formatLine(within(subdirectory, entry))).join(''));
     }
-    dropDayIndex(done, day);
-    if (earliestMs <= latestMs) {
-      draft.publish(dayIndexName(day.date, earliestMs, latestMs));
-    } else {
-      done.unlink(TEMP_INDEX);
-    }
-  } finally {
-    draft.close();
+  });
+  await dropDayIndex(done, day);
+  const name = span.indexName(day.date);
+  if (name === undefined) {
+    await done.remove(TEMP_INDEX);
+  } else {
+    await publishDraft(done, name);
   }
 }

@@ -1,12 +1,16 @@
-/** The names that Hadoop gives to a job's files, and the short ones that the archive gives them. */
+/** The names that Hadoop and Spark give to a job's files, and the short ones that the archive gives them. */
 import { type Claims, countOf, statusOf, timeOf } from './job.js';
 
 export interface FileName {
   kind: 'history' | 'conf' | 'summary' | 'checksum' | 'temporary';
-  /** The same for all of a job's files. In 0.20 it includes the tracker, as two trackers can give out one id. */
+  writer: 'hadoop' | 'spark';
+  /** The same for all of a job's files. It includes 0.20's tracker, as two can give out one id, and Spark's attempt. */
   key: string;
   job: string;
-  host: string | undefined;
+  host?: string;
+  attempt?: string;
+  /** A directory, not a file. */
+  isRolling?: boolean;
   /** What follows the job's id. */
   rest: string;
 }
@@ -20,14 +24,48 @@ const JHIST = /^-(-?\d+)-([^-]*)-([^-]*)-(-?\d+)-(-?\d+)-(-?\d+)-([A-Z]+)-([^-]*
 const SHORTEST_CUT_NAME = 39;
 const MR1_NAME_LIMIT = 50;
 
+/** The ids that YARN, the standalone master, local mode, Kubernetes and Mesos give out. */
+const SPARK_ID = [
+  /application_\d+_\d+/,
+  /app-\d{14}-\d{4,}/,
+  /local-\d{13}/,
+  /spark-(?:application-\d+|(?=[a-z]*\d)[a-z\d]{19,32})/,
+  /[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}-\d{4,}(?:-driver-\d+-\d+)?/,
+]
+  .map(({ source }) => source)
+  .join('|');
+const SPARK_KEY = `(${SPARK_ID})(?:_(\\d+))?`;
+const SPARK_FILE = new RegExp(`^(${SPARK_KEY})((?:\\.(?:lz4|zstd|lzf|snappy))?(\\.inprogress|\\._COPYING_)?)$`);
+/** The prefix says whose it is, so any id will do. */
+const SPARK_ROLLING = new RegExp(`^eventlog_v2_(${SPARK_KEY}|[\\w-]+)$`);
+
 export function parseFileName(name: string): FileName | undefined {
   const isChecksum = name.startsWith('.') && name.endsWith('.crc');
-  const [, key, host, job = '', rest = ''] = NAME.exec(isChecksum ? name.slice(1, -4) : name) ?? [];
-  const kind = key === undefined ? undefined : kindOf(rest);
-  if (key === undefined || !kind) {
+  const subject = isChecksum ? name.slice(1, -'.crc'.length) : name;
+  const parsed = parseHadoopName(subject) ?? parseSparkName(subject);
+  if (parsed && isChecksum && parsed.kind !== 'temporary') {
+    return { ...parsed, kind: 'checksum', isRolling: false };
+  }
+  return parsed;
+}
+
+function parseHadoopName(name: string): FileName | undefined {
+  const [, key, host, job = '', rest = ''] = NAME.exec(name) ?? [];
+  if (key === undefined) {
     return undefined;
   }
-  return { kind: isChecksum && kind !== 'temporary' ? 'checksum' : kind, key, job, host, rest };
+  const kind = kindOf(rest);
+  return kind && { kind, writer: 'hadoop', key, job, host, rest };
+}
+
+function parseSparkName(name: string): FileName | undefined {
+  const rolling = SPARK_ROLLING.exec(name);
+  const [, key, job, attempt, rest = '', unfinished] = rolling ?? SPARK_FILE.exec(name) ?? [];
+  if (key === undefined) {
+    return undefined;
+  }
+  const kind = unfinished ? 'temporary' : 'history';
+  return { kind, writer: 'spark', key, job: job ?? key, attempt, isRolling: rolling !== null, rest };
 }
 
 function kindOf(rest: string): FileName['kind'] | undefined {
@@ -49,6 +87,16 @@ export function keyOf(name: string): string {
 
 export function isHistory(name: string): boolean {
   return parseFileName(name)?.kind === 'history';
+}
+
+/** By the last name of a path. */
+export function isRolling(path: string): boolean {
+  return path.includes('eventlog_v2_') && parseFileName(path.slice(path.lastIndexOf('/') + 1))?.isRolling === true;
+}
+
+/** What an entry of a directory must be, to be the job's file that its name says. */
+export function typeFor({ isRolling }: FileName): 'file' | 'directory' {
+  return isRolling ? 'directory' : 'file';
 }
 
 /** Only a finished job's `.jhist` has a status in its name. */
@@ -89,12 +137,13 @@ export function claimsInName({ host, rest }: FileName): Claims & { nameIsCut?: b
 /** Still a name that `parseFileName` reads, so that a job outlives even the loss of every index. */
 export function shortName(name: string): string {
   const parsed = parseFileName(name);
-  if (!parsed) {
+  // Spark's history server needs its own names, which are short already.
+  if (parsed?.writer !== 'hadoop') {
     return name;
   }
   const { kind, job, rest } = parsed;
   if (kind === 'checksum') {
-    return `.${shortName(name.slice(1, -4))}.crc`;
+    return `.${shortName(name.slice(1, -'.crc'.length))}.crc`;
   }
   if (kind !== 'history') {
     return job + rest;

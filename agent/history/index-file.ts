@@ -1,49 +1,74 @@
 /** Reading and writing an index, of any size, in little memory. */
-import fs from 'node:fs';
-import type { Dir } from '../linux/dir.js';
-import type { File } from '../linux/file.js';
-import { holding } from '../linux/file.js';
 import type { Pace } from '../linux/pace.js';
-import { sys } from '../linux/sys.js';
+import { codeOf } from '../linux/sys.js';
 import { formatLine, parseLine } from './index-line.js';
 import type { Entry } from './job.js';
+import { type Content, type Folder, isUnchanged, type StoredFile } from './storage/folder.js';
 
-export const TEMP_INDEX = 'temp-index';
+/** What a writer that is cut short leaves behind starts with this. */
+export const TEMPORARY = 'temp-';
+export const TEMP_INDEX = `${TEMPORARY}index`;
 const NEWLINE = 0x0a;
+/** Both are far longer than the longest line. */
+const LOCAL_READ_BYTES = 256 * 1024;
+const REMOTE_READ_BYTES = 4 * 2 ** 20;
 
-/** Shared by all readers, so nothing may be left in it across an `await`. Far longer than the longest line. */
-const chunk = Buffer.allocUnsafeSlow(256 * 1024);
+export interface Scan {
+  pace: Pace;
+  /** With this, lines that lack it may be left out, which is many times faster. */
+  needle?: Buffer;
+}
 
-/**
- * Visits the entries of an index, or only those whose lines hold `needle`, which is many times faster.
- * False if it is missing or proves damaged; the sound lines have been visited even so.
- */
+/** Visits the entries of an index. False if it is missing or proves damaged; the sound lines have been visited even so. */
 export async function scanIndex(
-  dir: Dir,
+  folder: Folder,
   name: string,
-  pace: Pace,
+  scan: Scan,
   visit: (entry: Entry) => void,
-  needle?: Buffer,
 ): Promise<boolean> {
-  const isSound = await holding(dir.openFile(name), async (file) => {
-    let sound = file.stat.lengthBytes > 0;
-    for (let offset = 0; offset < file.stat.lengthBytes; ) {
-      const length = fs.readSync(file.fd, chunk, 0, chunk.length, offset);
-      const lines = chunk.subarray(0, chunk.subarray(0, length).lastIndexOf(NEWLINE) + 1);
-      if (lines.length === 0) {
-        return false;
-      }
-      sound = scanLines(lines, visit, needle) && sound;
-      offset += lines.length;
-      await pace.step();
+  using file = await folder.open(name);
+  if (!file) {
+    return false;
+  }
+  // A writer may replace or remove it meanwhile. A local file stays as it was opened, but HDFS reads by name.
+  const isReplaced = async (): Promise<boolean> => !isUnchanged(file.status, await folder.status(name));
+  const readBytes = folder.isRemote ? REMOTE_READ_BYTES : LOCAL_READ_BYTES;
+  try {
+    const isSound = await scanFile(file, readBytes, scan, visit);
+    return isSound && !(folder.isRemote && (await isReplaced()));
+  } catch (error) {
+    if (folder.isRemote && (codeOf(error) === 'ENOENT' || (await isReplaced()))) {
+      return false;
     }
-    return sound;
-  });
-  return isSound === true;
+    throw error;
+  }
+}
+
+async function scanFile(
+  file: StoredFile,
+  readBytes: number,
+  scan: Scan,
+  visit: (entry: Entry) => void,
+): Promise<boolean> {
+  const { lengthBytes } = file.status;
+  let isSound = lengthBytes > 0;
+  for (let start = 0; start < lengthBytes; ) {
+    const bytes = await file.read({ start, end: Math.min(start + readBytes, lengthBytes) });
+    const lines = bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);
+    if (lines.length === 0) {
+      return false;
+    }
+    if (!scanLines(lines, visit, scan.needle)) {
+      isSound = false;
+    }
+    start += lines.length;
+    await scan.pace.step();
+  }
+  return isSound;
 }
 
 function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer): boolean {
-  let sound = true;
+  let isSound = true;
   // The first line is read whether or not it matches, so that a file of garbage does not pass for one of no matches.
   for (let start = 0; start < lines.length; ) {
     const end = lines.indexOf(NEWLINE, start);
@@ -51,7 +76,7 @@ function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer
     if (entry) {
       visit(entry);
     } else {
-      sound = false;
+      isSound = false;
     }
     const hit = needle ? lines.indexOf(needle, end + 1) : end;
     if (hit < 0) {
@@ -59,44 +84,23 @@ function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer
     }
     start = (needle ? lines.lastIndexOf(NEWLINE, hit) : end) + 1;
   }
-  return sound;
+  return isSound;
 }
 
-export function writeIndex(dir: Dir, name: string, entries: Entry[]): void {
-  writeWhole(dir, name, entries.map(formatLine).join(''));
+export function writeIndex(folder: Folder, name: string, entries: Entry[]): Promise<void> {
+  return writeWhole(folder, name, entries.map(formatLine).join(''));
 }
 
-export function writeWhole(dir: Dir, name: string, text: string): void {
-  const draft = new Draft(dir);
-  try {
-    draft.append(text);
-    draft.publish(name);
-  } finally {
-    draft.close();
-  }
+/** The file appears under its name whole and synced, or not at all. */
+export async function writeWhole(folder: Folder, name: string, text: string): Promise<void> {
+  await writeDraft(folder, () => [Buffer.from(text)]);
+  await publishDraft(folder, name);
 }
 
-/** A file that appears under its name whole and synced, or not at all. */
-export class Draft {
-  private readonly file: File;
+export function writeDraft(folder: Folder, content: Content): Promise<void> {
+  return folder.create(TEMP_INDEX, content);
+}
 
-  constructor(private readonly dir: Dir) {
-    dir.unlink(TEMP_INDEX);
-    this.file = dir.create(TEMP_INDEX);
-  }
-
-  append(text: string): void {
-    sys.write(this.file.fd, Buffer.from(text), null);
-  }
-
-  publish(name: string): void {
-    // Whatever the umask: the mode of `done` decides who may search.
-    sys.setMode(this.file.fd, 0o644);
-    sys.sync(this.file.fd);
-    this.dir.rename(TEMP_INDEX, name, 'replace');
-  }
-
-  close(): void {
-    this.file.close();
-  }
+export async function publishDraft(folder: Folder, name: string): Promise<void> {
+  await folder.rename(TEMP_INDEX, name, { replace: true });
 }

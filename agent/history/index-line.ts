@@ -1,9 +1,11 @@
 /** One line of an index. docs/history.md describes the fields. */
+import { parseFileName } from './file-names.js';
 import { type Entry, MAX_TIME_MS, statusOf, timeOf } from './job.js';
 
 const HISTORY_FIELDS = 13;
 const UNSAFE = /[\\\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]/gu;
-const STORED = /^(\d{4}-\d\d-\d\d--\d{4,}\/)?[^/\0]*?job_[^/\0]+$/;
+const SUBDIRECTORY = /^\d{4}-\d\d-\d\d--\d{4,}\//;
+const HADOOP_NAME = /^[^/\0]*?job_[^/\0]+$/;
 
 export function formatLine({ original, stored, facts, conf = '' }: Entry): string {
   const names = `${escapeField(original)}\t${escapeField(stored)}`;
@@ -19,7 +21,7 @@ export function formatLine({ original, stored, facts, conf = '' }: Entry): strin
 export function parseLine(line: string): Entry | undefined {
   const fields = line.includes('\\') ? line.split('\t').map(unescapeField) : line.split('\t');
   const [original = '', stored = '', job = '', user = '', name = '', word, queue = '', tracker = ''] = fields;
-  if (!STORED.test(stored) || !STORED.test(original) || original.includes('/')) {
+  if (!isName(original) || !isName(stored.replace(SUBDIRECTORY, ''))) {
     return undefined;
   }
   if (fields.length === 2) {
@@ -31,10 +33,12 @@ export function parseLine(line: string): Entry | undefined {
   if (fields.length !== HISTORY_FIELDS || !status || !(timeMs >= 0 && timeMs <= MAX_TIME_MS)) {
     return undefined;
   }
-  if (conf && (!STORED.test(conf) || conf.includes('/'))) {
+  if (conf && !isName(conf)) {
     return undefined;
   }
-  const [submitMs, finishMs, nameIsCut] = [timeOf(submit), timeOf(finish), cut === '1'];
+  const submitMs = timeOf(submit);
+  const finishMs = timeOf(finish);
+  const nameIsCut = cut === '1';
   const facts = { job, user, name, nameIsCut, status, queue, tracker, submitMs, finishMs, timeMs };
   return { original, stored, facts, conf: conf || undefined };
 }
@@ -44,6 +48,10 @@ export function needleFor(value: string): Buffer {
   const bytes = Buffer.from(`${escapeField(value)}\t`);
   // Node seeks up to 7 bytes with memchr, and more with Boyer-Moore, which is the slower of the two below about 20.
   return bytes.length < 20 ? bytes.subarray(-7) : bytes;
+}
+
+function isName(text: string): boolean {
+  return HADOOP_NAME.test(text) || parseFileName(text)?.writer === 'spark';
 }
 
 function escapeField(text: string): string {

@@ -1,6 +1,5 @@
 /** The names directly under `done`, and the days that they stand for. */
-import type { Dir } from '../linux/dir.js';
-import { sys } from '../linux/sys.js';
+import { type Folder, listAll, ownStatus } from './storage/folder.js';
 
 export const DAY_MS = 86_400_000;
 export const RETIRING = '.retiring';
@@ -27,9 +26,9 @@ export interface Day {
 }
 
 /** Oldest first. Whatever else `done` holds is not the archive's, and is never touched. */
-export function listDays(done: Dir): Day[] {
+export async function listDays(done: Folder): Promise<Day[]> {
   const days = new Map<string, Day>();
-  for (const { name, type } of done.entries()) {
+  for (const { name, type } of await listAll(done)) {
     const subdirectory = SUBDIRECTORY.exec(name);
     const [, date, first = date, last = date] = subdirectory ?? DAY_INDEX.exec(name) ?? [];
     if (!date || !isDate(date)) {
@@ -37,13 +36,12 @@ export function listDays(done: Dir): Day[] {
     }
     const day = days.get(date) ?? emptyDay(date);
     days.set(date, day);
-    const actual = type === 'unknown' ? done.stat(name)?.type : type;
     if (subdirectory) {
       day.nextSerial = Math.max(day.nextSerial, Number(subdirectory[2]) + 1);
-      if (actual === 'directory') {
+      if (type === 'directory') {
         (subdirectory[3] ? day.retiring : day.subdirectories).push(name);
       }
-    } else if (actual === 'file' && isDate(first) && isDate(last)) {
+    } else if (type === 'file' && isDate(first) && isDate(last)) {
       day.index = { name, startMs: Date.parse(first), endMs: Date.parse(last) + DAY_MS };
     }
   }
@@ -73,40 +71,24 @@ export function subdirectoryName(date: string, serial: number): string {
 
 /** A job can be filed long after it finished. The name says so, and a search by time need not open the index. */
 export function dayIndexName(date: string, earliestMs: number, latestMs: number): string {
-  const [first, last] = [dateOf(earliestMs), dateOf(latestMs)];
+  const first = dateOf(earliestMs);
+  const last = dateOf(latestMs);
   return first === date && last === date ? `${date}.index` : `${date}.${first}..${last}.index`;
 }
 
-export function dropDayIndex(done: Dir, day: Day): void {
+export async function dropDayIndex(done: Folder, day: Day): Promise<void> {
   if (!day.index) {
     return;
   }
-  done.unlink(day.index.name);
+  await done.remove(day.index.name);
   // If a power cut brought it back, it would hide the subdirectories made since.
-  done.sync();
+  await done.sync();
   day.index = undefined;
 }
 
-/** Opens a directory under `done`, first making it with the same mode, and for root with the same owner. */
-export function makeFolder(done: Dir, name: string): Dir {
-  const { mode, uid, gid } = done.self();
-  const isNew = done.makeFolder(name, mode);
-  const dir = done.enter(name);
-  if (!dir) {
-    throw new Error(`${name} was removed as soon as it was made`);
-  }
-  try {
-    if (isNew) {
-      if (process.geteuid?.() === 0) {
-        sys.setOwner(dir.fd, uid, gid);
-      }
-      sys.setMode(dir.fd, mode);
-    }
-    return dir;
-  } catch (error) {
-    dir.close();
-    throw error;
-  }
+/** Opens a directory under `done`, first making it with the same mode and, where we may, the same owner. */
+export async function makeFolder(done: Folder, name: string): Promise<Folder> {
+  return done.makeFolder(name, await ownStatus(done));
 }
 
 function isDate(text: string | undefined): text is string {

@@ -1,30 +1,30 @@
 /** The archive's share of a pass: retire, close and join what is due, and take finished jobs from `incoming`. */
-import type { Dir } from '../linux/dir.js';
-import { Closer, using } from '../linux/file.js';
-import { tryLock } from '../linux/lock.js';
 import { Pace } from '../linux/pace.js';
+import { codeOf } from '../linux/sys.js';
 import type { Reporter } from '../model/event.js';
 import type { HistorySettings } from '../model/history-settings.js';
 import type { Jump } from '../policy/clock-jumps.js';
 import { messageOf } from '../text/errors.js';
 import { createArchive, openArchive, stampFormat } from './archive.js';
-import { Intake } from './intake.js';
-import { currentDate, listDays } from './layout.js';
+import { Incoming } from './incoming.js';
+import type { Destination } from './intake.js';
+import { currentDate, type Day, listDays } from './layout.js';
+import { emptyMemory, type HistoryMemory } from './memory.js';
 import { finishRetiring, isDue, retireDay } from './retire.js';
-import { FolderHandle, findGroups, type Group, type Left } from './sources.js';
+import { type Folder, StorageFailure } from './storage/folder.js';
 import { Writer } from './writer.js';
 
-/** Hadoop 2's intermediate directory has a subdirectory for each user. Its own dated trees are deeper, and stay. */
-const INCOMING_DEPTH = 1;
 const MAX_REPORTS_PER_TURN = 20;
 
 export interface MaintainOptions {
   nowMs: number;
-  /** The wall clock's steps forward, which must retire nothing early. */
+  /** The wall clock's steps forward, which must remove nothing early. */
   jumps?: Jump[];
   dryRun?: boolean;
   report: Reporter;
   signal?: AbortSignal;
+  /** Updated in place. For a caller whose thread does not last from one turn to the next. */
+  memory?: HistoryMemory;
 }
 
 export interface HistoryCounts {
@@ -34,159 +34,142 @@ export interface HistoryCounts {
   closed: number;
   /** Days. */
   retired: number;
-  /** Files left in `incoming`. */
+  /** Files in `incoming` that are not archived. */
   skipped: number;
 }
 
-/** What a turn tells the next, so that a lasting problem is reported once, and costs little after that. */
-interface Memory {
-  problems: Set<string>;
-  /** Jobs' files that the archive will not take as they are. */
-  refused: Map<string, string>;
-}
+const threadMemory = emptyMemory();
 
-const memories = new WeakMap<HistorySettings, Memory>();
-
-/**
- * Reports failures instead of throwing, and returns early if `signal` is aborted or another process holds the archive.
- * Pass the same `settings` object each time: it is what one turn's memory is kept under.
- */
+/** Reports failures instead of throwing, and returns early if `signal` is aborted or another process holds the archive. */
 export async function maintainHistory(settings: HistorySettings, options: MaintainOptions): Promise<HistoryCounts> {
-  const turn = new Turn(settings, options, memories.get(settings));
-  const closer = new Closer();
-  try {
-    await turn.attempt('cannot maintain the history archive', () => turn.run(closer));
-  } finally {
-    closer.close();
+  const memory = options.memory ?? threadMemory;
+  const settingsText = JSON.stringify(settings);
+  if (memory.settings !== settingsText) {
+    Object.assign(memory, emptyMemory(), { settings: settingsText });
   }
-  memories.set(settings, turn.memory);
+  const turn = new Turn(settings, options, memory);
+  await turn.take();
   return turn.counts;
 }
 
 class Turn {
   readonly counts: HistoryCounts = { added: 0, closed: 0, retired: 0, skipped: 0 };
-  memory: Memory = { problems: new Set(), refused: new Map() };
+  private problems = new Set<string>();
   private readonly pace: Pace;
 
   constructor(
     private readonly settings: HistorySettings,
     private readonly options: MaintainOptions,
-    private readonly earlier: Memory | undefined,
+    private readonly memory: HistoryMemory,
   ) {
     this.pace = new Pace(options.signal);
   }
 
-  async run(closer: Closer): Promise<void> {
-    const { settings, counts } = this;
-    const { nowMs, dryRun } = this.options;
-    const done = closer.add(dryRun ? openArchive(settings.done) : createArchive(settings.done));
-    if (done && !dryRun && !tryLock(done)) {
-      this.memory = this.earlier ?? this.memory;
+  async take(): Promise<void> {
+    try {
+      await (this.options.dryRun ? this.rehearse() : this.maintain());
+    } catch (error) {
+      this.reportFailure('cannot maintain the history archive', error);
+    }
+    this.memory.problems = this.problems;
+  }
+
+  private async maintain(): Promise<void> {
+    const { nowMs, signal } = this.options;
+    using done = await createArchive(this.settings, signal);
+    await using lock = await done.tryLock();
+    if (!lock) {
+      this.problems = this.memory.problems;
       return;
     }
     // First, because it makes the room that the rest needs on a full disk.
-    if (done) {
-      await this.retire(done);
-    }
-    if (done && !dryRun) {
-      stampFormat(done);
-    }
-    const writer = done && closer.add(new Writer(done, settings, nowMs, this.pace));
-    const listing = { pace: this.pace, done: done?.self(), leave: this.leave.bind(this) };
-    const today = writer?.today ?? currentDate([], nowMs);
-    const intake = closer.add(new Intake(done, dryRun ? undefined : writer, today, { ...listing, nowMs }));
+    await this.retire(done);
+    await stampFormat(done);
+    using writer = await Writer.start(done, this.settings, nowMs, this.pace);
     try {
-      if (dryRun) {
-        counts.closed =
-          writer?.overdue().filter(({ day }) => !isDue(day, settings.retainFor, nowMs, this.options.jumps)).length ?? 0;
-      } else {
-        await this.attempt('cannot close a history subdirectory', async () => writer?.settle());
-      }
-      const groups = await findGroups({ root: settings.incoming, depth: INCOMING_DEPTH }, listing);
-      await intake.take(groups.filter((group) => !this.isStillRefused(group)));
+      await this.attempt('cannot close a history subdirectory', () => writer.settle());
+      await this.takeIncoming({ done, writer, today: writer.today });
     } finally {
-      counts.added = intake.added;
-      counts.closed += writer?.closed ?? 0;
+      this.counts.closed = writer.closed;
     }
   }
 
-  async attempt(what: string, work: () => Promise<void>): Promise<void> {
-    try {
-      await work();
-    } catch (error) {
-      if (!this.options.signal?.aborted) {
-        this.complain(this.settings.done, `${what}: ${messageOf(error)}`);
-      }
-    }
+  private async rehearse(): Promise<void> {
+    const { nowMs, signal } = this.options;
+    using done = await openArchive(this.settings, signal);
+    const days = done ? await listDays(done) : [];
+    using planner = done && (await Writer.start(done, this.settings, nowMs, this.pace));
+    const overdue = (await planner?.overdue()) ?? [];
+    this.counts.retired = days.filter((day) => this.isDue(day)).length;
+    this.counts.closed = overdue.filter(({ day }) => !this.isDue(day)).length;
+    await this.takeIncoming({ done, writer: undefined, today: currentDate(days, nowMs) });
   }
 
-  private async retire(done: Dir): Promise<void> {
-    const { nowMs, dryRun } = this.options;
-    for (const day of listDays(done)) {
-      const due = isDue(day, this.settings.retainFor, nowMs, this.options.jumps);
+  private async retire(done: Folder): Promise<void> {
+    for (const day of await listDays(done)) {
       await this.attempt(`cannot retire the history of ${day.date}`, async () => {
         await this.pace.step();
-        if (!dryRun) {
-          await (due ? retireDay : finishRetiring)(done, day, this.pace);
-        }
-        if (due) {
+        if (this.isDue(day)) {
+          await retireDay(done, day, this.pace);
           this.counts.retired++;
+        } else {
+          await finishRetiring(done, day, this.pace);
         }
       });
     }
   }
 
-  private leave({ kind, path, reason, files }: Left, group?: Group): void {
-    this.counts.skipped += files;
-    if (kind === 'conflict' || kind === 'failed') {
-      this.complain(path, `cannot archive job history: ${reason}`);
-    }
-    if (group && (kind === 'conflict' || kind === 'unrecognised')) {
-      this.memory.refused.set(idOf(group), stateOf(group));
-    }
-  }
-
-  private isStillRefused(group: Group): boolean {
-    const state = this.earlier?.refused.size ? this.earlier.refused.get(idOf(group)) : undefined;
-    if (state === undefined || state !== stateOf(group)) {
-      return false;
-    }
-    this.memory.refused.set(idOf(group), state);
-    this.counts.skipped += group.names.length;
-    return true;
-  }
-
-  private complain(path: string, reason: string): void {
-    const problem = `${path}\0${reason}`;
-    if (this.memory.problems.size >= MAX_REPORTS_PER_TURN) {
-      return;
-    }
-    this.memory.problems.add(problem);
-    if (this.earlier?.problems.has(problem)) {
-      return;
-    }
-    this.options.report({
-      type: 'agent.error',
-      setting: 'history',
-      path,
-      reason,
-      ...(this.options.dryRun && { dryRun: true }),
+  private async takeIncoming(destination: Destination): Promise<void> {
+    const { nowMs, jumps = [], signal } = this.options;
+    using incoming = new Incoming(this.settings, {
+      nowMs,
+      jumps,
+      signal,
+      memory: this.memory,
+      onProblem: ({ path, reason }) =>
+        this.reportOnce(`${path}\0${reason}`, path, `cannot archive job history: ${reason}`),
     });
+    try {
+      await incoming.takeInto(destination);
+    } finally {
+      this.counts.added = incoming.added;
+      this.counts.skipped = incoming.skipped;
+    }
   }
-}
 
-function idOf({ folder, key }: Group): string {
-  return `${folder.relative}/${key}`;
-}
+  private isDue(day: Day): boolean {
+    return isDue(day, this.settings.retainFor, this.options.nowMs, this.options.jumps);
+  }
 
-/** Changes when any of the files does. */
-function stateOf({ folder, names }: Group): string {
-  try {
-    const states = using(new FolderHandle(), (handle) =>
-      names.map((name) => `${name}/${handle.open(folder).stat(name)?.ctimeMs ?? ''}`),
-    );
-    return String(states);
-  } catch (error) {
-    return messageOf(error);
+  /** A step's failure does not end the turn, unless every later step would wait for the same storage. */
+  private async attempt(what: string, work: () => Promise<void>): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      if (error instanceof StorageFailure) {
+        throw error;
+      }
+      this.reportFailure(what, error);
+    }
+  }
+
+  private reportFailure(what: string, error: unknown): void {
+    if (this.options.signal?.aborted) {
+      return;
+    }
+    // A server words one lasting failure differently each time.
+    const cause = error instanceof StorageFailure ? 'storage' : (codeOf(error) ?? messageOf(error));
+    this.reportOnce(`${what}\0${cause}`, this.settings.done, `${what}: ${messageOf(error)}`);
+  }
+
+  private reportOnce(problem: string, path: string, reason: string): void {
+    if (this.problems.size >= MAX_REPORTS_PER_TURN || this.problems.has(problem)) {
+      return;
+    }
+    this.problems.add(problem);
+    if (!this.memory.problems.has(problem)) {
+      const { report, dryRun } = this.options;
+      report({ type: 'agent.error', setting: 'history', path, reason, ...(dryRun && { dryRun }) });
+    }
   }
 }

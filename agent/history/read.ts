@@ -1,103 +1,128 @@
 /** Reads the archive without its lock, from the best record that there is: day index, index, spare, or the files. */
-import type { Dir } from '../linux/dir.js';
-import { holding } from '../linux/file.js';
 import type { Pace } from '../linux/pace.js';
 import { describeJob } from './describe.js';
-import { isHistory, keyOf, parseFileName } from './file-names.js';
-import { scanIndex } from './index-file.js';
+import { isHistory, keyOf, parseFileName, typeFor } from './file-names.js';
+import { type Scan, scanIndex } from './index-file.js';
 import type { Entry } from './job.js';
 import type { Day } from './layout.js';
+import { type Folder, type Item, listAll } from './storage/folder.js';
+import { batchesOf, together, widthFor } from './together.js';
 
 export const INDEX = 'index';
 /** A second copy, written before names are shortened. With no `index` beside it, a file may have either name. */
 export const SPARE_INDEX = 'spare-index';
+/** What is known of an open subdirectory's jobs. It saves reading them again, but only a listing says which are there. */
+export const PARTIAL_INDEX = 'partial-index';
 
 export interface Collector {
   push(entry: Entry): unknown;
 }
 
-/**
- * Collects a day's entries, with paths from `done`. `needle` may leave out those whose lines lack it.
- * `start` is called afresh if the day's index proves damaged or has just been removed.
- */
+/** Collects a day's entries, with paths from `done`. `start` is called afresh if the day's index proves damaged or gone. */
 export async function readDay<Found extends Collector>(
-  done: Dir,
+  done: Folder,
   day: Day,
-  pace: Pace,
+  scan: Scan,
   start: () => Found,
-  needle?: Buffer,
 ): Promise<Found> {
   if (day.index) {
     const found = start();
     const present = new Set(day.subdirectories);
-    const visit = (entry: Entry): unknown => present.has(subdirectoryOf(entry)) && found.push(entry);
-    if (await scanIndex(done, day.index.name, pace, visit, needle)) {
+    const isSound = await scanIndex(done, day.index.name, scan, (entry) => {
+      if (present.has(subdirectoryOf(entry))) {
+        found.push(entry);
+      }
+    });
+    if (isSound) {
       return found;
     }
   }
   const found = start();
-  for (const name of day.subdirectories) {
-    for (const entry of await readSubdirectory(done, name, pace, needle)) {
-      found.push(within(name, entry));
-    }
+  for (const names of batchesOf(day.subdirectories, widthFor(done))) {
+    await together(names, async (name) => {
+      for (const entry of await readSubdirectory(done, name, scan)) {
+        found.push(within(name, entry));
+      }
+    });
   }
   return found;
 }
 
-export async function readSubdirectory(done: Dir, name: string, pace: Pace, needle?: Buffer): Promise<Entry[]> {
-  const entries = await holding(done.enter(name), async (dir) => {
-    const indexed = await readIndexes(dir, pace, needle);
-    if (indexed) {
-      return indexed;
-    }
-    // A listing can miss a file added meanwhile. Histories come last, so the second has all that the first's need.
-    const keys = new Set((await listFiles(dir, pace)).filter(isHistory).map(keyOf));
-    const names = (await listFiles(dir, pace)).filter((file) => keys.has(keyOf(file)));
-    const listed = await describeFiles(dir, names.map(unrenamed), pace);
-    // Renaming starts only once there is a spare index. If there still is none, nothing moved under the listing.
-    return (await readIndexes(dir, pace, needle)) ?? listed;
-  });
-  return entries ?? [];
+export async function readSubdirectory(done: Folder, name: string, scan: Scan): Promise<Entry[]> {
+  using folder = await done.enter(name);
+  if (!folder) {
+    return [];
+  }
+  const indexed = await readIndexes(folder, scan);
+  if (indexed) {
+    return indexed;
+  }
+  // A listing can miss a file added meanwhile. Histories come last, so the second has all that the first's need.
+  const keys = new Set((await listFiles(folder)).filter(isHistory).map(keyOf));
+  const names = (await listFiles(folder)).filter((file) => keys.has(keyOf(file)));
+  const listed = await describeOpen(folder, names, scan.pace);
+  // Renaming starts only once there is a spare index. If there still is none, nothing moved under the listing.
+  return (await readIndexes(folder, scan)) ?? listed;
 }
 
 /** Undefined if it is missing or damaged. */
-export async function readIndex(dir: Dir, name: string, pace: Pace, needle?: Buffer): Promise<Entry[] | undefined> {
+export async function readIndex(folder: Folder, name: string, scan: Scan): Promise<Entry[] | undefined> {
   const entries: Entry[] = [];
-  return (await scanIndex(dir, name, pace, (entry) => entries.push(entry), needle)) ? entries : undefined;
+  const isSound = await scanIndex(folder, name, scan, (entry) => entries.push(entry));
+  return isSound ? entries : undefined;
 }
 
-async function readIndexes(dir: Dir, pace: Pace, needle?: Buffer): Promise<Entry[] | undefined> {
-  const index = await readIndex(dir, INDEX, pace, needle);
+async function readIndexes(folder: Folder, scan: Scan): Promise<Entry[] | undefined> {
+  const index = await readIndex(folder, INDEX, scan);
   if (index) {
     return index;
   }
-  const spare = await readIndex(dir, SPARE_INDEX, pace);
-  const originals = new Map(spare?.map(({ stored, original }) => [stored, original]));
-  const nameNow = (stored: string): string => {
-    const original = originals.get(stored) ?? stored;
-    return dir.stat(original) ? original : stored;
-  };
-  return spare?.map((entry) => ({ ...entry, stored: nameNow(entry.stored), conf: entry.conf && nameNow(entry.conf) }));
-}
-
-/** The regular files that are named like a job's. */
-export async function listFiles(dir: Dir, pace: Pace): Promise<string[]> {
-  const names: string[] = [];
-  for (const batch of dir.batches()) {
-    for (const { name, type } of batch) {
-      if (parseFileName(name) && (type === 'unknown' ? dir.stat(name)?.type : type) === 'file') {
-        names.push(name);
-      }
-    }
-    await pace.step();
+  const spare = await readIndex(folder, SPARE_INDEX, { pace: scan.pace });
+  if (!spare) {
+    return undefined;
   }
-  return names;
+  const present = new Set(await listFiles(folder));
+  const unshortened = spare.filter(({ original }) => present.has(original));
+  const namesNow = new Map(unshortened.map(({ stored, original }) => [stored, original]));
+  const nameNow = (stored: string): string => namesNow.get(stored) ?? stored;
+  return spare.map((entry) => ({ ...entry, stored: nameNow(entry.stored), conf: entry.conf && nameNow(entry.conf) }));
 }
 
-export async function describeFiles(dir: Dir, files: Entry[], pace: Pace): Promise<Entry[]> {
+/** The entries that are named like a job's files, and are of the right type. */
+export async function listFiles(folder: Folder): Promise<string[]> {
+  return jobFilesAmong(await listAll(folder));
+}
+
+export function jobFilesAmong(items: Item[]): string[] {
+  const isJobFile = ({ name, type }: Item): boolean => {
+    const parsed = parseFileName(name);
+    return parsed !== undefined && type === typeFor(parsed);
+  };
+  return items.filter(isJobFile).map(({ name }) => name);
+}
+
+/** For a subdirectory with no index. It reads only the jobs whose files are not as the partial index has them. */
+export async function describeOpen(folder: Folder, names: string[], pace: Pace): Promise<Entry[]> {
+  const known = byJob((await readIndex(folder, PARTIAL_INDEX, { pace })) ?? []);
   const entries: Entry[] = [];
-  for (const group of byJob(files).values()) {
-    entries.push(...describeJob(dir, group));
+  const unknown: Entry[] = [];
+  for (const [key, files] of byJob(names.map(unrenamed))) {
+    const recorded = known.get(key) ?? [];
+    const isRecorded = (file: Entry): boolean => recorded.some(({ stored }) => stored === file.stored);
+    if (recorded.length === files.length && files.every(isRecorded)) {
+      entries.push(...recorded);
+    } else {
+      unknown.push(...files);
+    }
+  }
+  return entries.concat(await describeFiles(folder, unknown, pace));
+}
+
+export async function describeFiles(folder: Folder, files: Entry[], pace: Pace): Promise<Entry[]> {
+  const entries: Entry[] = [];
+  for (const jobs of batchesOf(byJob(files).values(), widthFor(folder))) {
+    const described = await together(jobs, (job) => describeJob(folder, job));
+    entries.push(...described.flat());
     await pace.step();
   }
   return entries;

@@ -1,17 +1,21 @@
 /** Removes whole days, by the dates in their names. */
-import type { Dir } from '../linux/dir.js';
-import { holding } from '../linux/file.js';
 import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/history-settings.js';
 import { type Jump, onTodaysClock } from '../policy/clock-jumps.js';
 import { openArchive, type Waiting, waitForLock } from './archive.js';
+import { isRolling } from './file-names.js';
+import { TEMPORARY } from './index-file.js';
 import type { Entry } from './job.js';
 import { DAY_MS, type Day, dropDayIndex, listDays, RETIRING } from './layout.js';
-import { INDEX, readDay, SPARE_INDEX } from './read.js';
+import { INDEX, listFiles, readDay, SPARE_INDEX } from './read.js';
+import { exists, type Folder, type Item, listAll, removeWithFiles } from './storage/folder.js';
+import { batchesOf, together, widthFor } from './together.js';
 import { setAsideUnclaimed } from './unclaimed.js';
 
 export interface RetireOptions extends Waiting {
   nowMs: number;
+  /** The wall clock's steps forward, which must retire nothing early. */
+  jumps?: Jump[];
   dryRun?: boolean;
 }
 
@@ -22,29 +26,22 @@ export interface RetiredDay {
 }
 
 export async function* retireHistory(settings: HistorySettings, options: RetireOptions): AsyncGenerator<RetiredDay> {
-  const done = openArchive(settings.done);
+  using done = await openArchive(settings, options.signal);
   if (!done) {
     return;
   }
-  try {
-    if (!options.dryRun) {
-      await waitForLock(done, options);
-    }
-    const pace = new Pace(options.signal);
-    for (const day of listDays(done)) {
-      if (isDue(day, settings.retainFor, options.nowMs)) {
-        const { jobs } = await readDay(done, day, pace, () => new JobCount());
-        const retired = { date: day.date, subdirectories: day.subdirectories.length, jobs };
-        if (!options.dryRun) {
-          await retireDay(done, day, pace);
-        }
-        yield retired;
-      } else if (!options.dryRun) {
-        await finishRetiring(done, day, pace);
+  await using lock = options.dryRun ? undefined : await waitForLock(done, options);
+  const pace = new Pace(options.signal);
+  for (const day of await listDays(done)) {
+    if (isDue(day, settings.retainFor, options.nowMs, options.jumps)) {
+      const { jobs } = await readDay(done, day, { pace }, () => new JobCount());
+      if (lock) {
+        await retireDay(done, day, pace);
       }
+      yield { date: day.date, subdirectories: day.subdirectories.length, jobs };
+    } else if (lock) {
+      await finishRetiring(done, day, pace);
     }
-  } finally {
-    done.close();
   }
 }
 
@@ -58,41 +55,54 @@ export function isDue(day: Day, retainForMs: number, nowMs: number, jumps?: Jump
 }
 
 /** Subdirectories leave search's sight before they lose a file, so it never finds half of a job. */
-export async function retireDay(done: Dir, day: Day, pace: Pace): Promise<void> {
-  dropDayIndex(done, day);
+export async function retireDay(done: Folder, day: Day, pace: Pace): Promise<void> {
+  await dropDayIndex(done, day);
   for (const name of day.subdirectories) {
-    await holding(done.enter(name), async (dir) => {
-      // An open one may hold the only copy of a configuration whose job has yet to be archived.
-      if (!dir.stat(INDEX) && !dir.stat(SPARE_INDEX)) {
-        await setAsideUnclaimed(done, dir, pace);
-      }
-    });
-    done.rename(name, name + RETIRING, 'keep');
+    await rescueUnclaimed(done, name);
+    await done.rename(name, name + RETIRING);
     day.retiring.push(name + RETIRING);
     await pace.step();
   }
-  done.sync();
+  await done.sync();
   await finishRetiring(done, day, pace);
 }
 
-export async function finishRetiring(done: Dir, day: Day, pace: Pace): Promise<void> {
+export async function finishRetiring(done: Folder, day: Day, pace: Pace): Promise<void> {
   let kept: string | undefined;
   for (const name of day.retiring) {
-    await holding(done.enter(name), async (dir) => {
-      for (const { name: file, type } of dir.entries()) {
-        // The archive makes no directories in here, so one is somebody else's.
-        if ((type === 'unknown' ? dir.stat(file)?.type : type) !== 'directory') {
-          dir.unlink(file);
-        }
-        await pace.step();
-      }
-    });
-    if (!done.removeFolder(name)) {
+    await empty(done, name, pace);
+    if (!(await done.removeFolder(name))) {
       kept ??= name;
     }
   }
   if (kept) {
     throw new Error(`${kept} holds a directory that is not the archive's; move that away`);
+  }
+}
+
+/** An open subdirectory may hold the only copy of a configuration whose job has yet to be archived. */
+async function rescueUnclaimed(done: Folder, name: string): Promise<void> {
+  using folder = await done.enter(name);
+  if (folder && !(await exists(folder, INDEX)) && !(await exists(folder, SPARE_INDEX))) {
+    await setAsideUnclaimed(done, folder, await listFiles(folder));
+  }
+}
+
+async function empty(done: Folder, subdirectory: string, pace: Pace): Promise<void> {
+  using folder = await done.enter(subdirectory);
+  if (!folder) {
+    return;
+  }
+  const remove = async ({ name, type }: Item): Promise<void> => {
+    if (type !== 'directory') {
+      await folder.remove(name);
+    } else if (isRolling(name) || name.startsWith(TEMPORARY)) {
+      await removeWithFiles(folder, name);
+    }
+  };
+  for (const batch of batchesOf(await listAll(folder), widthFor(folder))) {
+    await together(batch, remove);
+    await pace.step();
   }
 }
 

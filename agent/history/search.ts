@@ -1,15 +1,19 @@
-import path from 'node:path';
+/** Finds archived jobs. */
+import { joinLocation } from '../config/history-location.js';
 import { Pace } from '../linux/pace.js';
-import type { HistorySettings } from '../model/history-settings.js';
 import { matchesGlob } from '../text/glob.js';
-import { openArchive } from './archive.js';
+import { type Archive, openArchive } from './archive.js';
+import { parseFileName } from './file-names.js';
 import { needleFor } from './index-line.js';
 import { type Entry, type Facts, isJob, isoTime, type JobEntry, type Status } from './job.js';
 import { type Day, listDays } from './layout.js';
 import { readDay, subdirectoryOf } from './read.js';
+import { together, widthFor } from './together.js';
 
 export interface HistoryQuery {
   job?: string;
+  /** Of a Spark application. */
+  attempt?: string;
   user?: string;
   /** A glob. */
   name?: string;
@@ -27,6 +31,8 @@ export interface HistoryQuery {
 
 export interface ArchivedJob {
   job: string;
+  /** Each attempt of a Spark application is listed as a job. */
+  attempt: string | null;
   user: string;
   name: string;
   status: Status;
@@ -42,42 +48,42 @@ export interface ArchivedJob {
 
 /** Newest first. It takes no lock, and finds exactly once each job that is in the archive throughout. */
 export async function* searchHistory(
-  settings: Pick<HistorySettings, 'done'>,
+  settings: Archive,
   query: HistoryQuery,
   signal?: AbortSignal,
 ): AsyncGenerator<ArchivedJob> {
-  const done = openArchive(settings.done);
+  using done = await openArchive(settings, signal);
   if (!done) {
     return;
   }
-  try {
-    const { sinceMs = -Infinity, untilMs = Infinity } = query;
-    const endMs = (day: Day): number => day.index?.endMs ?? Number.MAX_SAFE_INTEGER;
-    const days = listDays(done)
-      .filter((day) => endMs(day) > sinceMs && (day.index?.startMs ?? 0) < untilMs)
-      .sort((a, b) => endMs(b) - endMs(a));
-    const exact = query.job ?? query.user ?? query.queue ?? query.status;
-    const needle = exact === undefined ? undefined : needleFor(exact);
-    const pace = new Pace(signal);
-    let wanted = query.limit ?? Infinity;
-    let waiting: JobEntry[] = [];
-    for (const [position, day] of days.entries()) {
-      if (wanted <= 0) {
-        return;
-      }
-      const { jobs } = await readDay(done, day, pace, () => new Matches(query, wanted), needle);
-      waiting = waiting.concat(jobs).sort(newestFirst).slice(0, wanted);
-      // A job goes out once no day that is still unread could hold a newer one.
-      const next = days[position + 1];
-      const held = next ? waiting.findIndex(({ facts }) => facts.timeMs < endMs(next)) : -1;
-      for (const entry of waiting.splice(0, held < 0 ? waiting.length : held)) {
-        wanted--;
-        yield present(settings.done, entry);
-      }
+  const { sinceMs = -Infinity, untilMs = Infinity } = query;
+  const unread = (await listDays(done))
+    .filter((day) => endMsOf(day) > sinceMs && (day.index?.startMs ?? 0) < untilMs)
+    .sort((a, b) => endMsOf(b) - endMsOf(a));
+  const exact = query.job ?? query.user ?? query.queue ?? query.status;
+  const scan = { pace: new Pace(signal), needle: exact === undefined ? undefined : needleFor(exact) };
+  let wanted = query.limit ?? Infinity;
+  let waiting: JobEntry[] = [];
+  while (unread.length > 0 && wanted > 0) {
+    const days = unread.splice(0, widthFor(done));
+    const found = await together(days, (day) => readDay(done, day, scan, () => new Matches(query, wanted)));
+    waiting = waiting
+      .concat(...found.map(({ jobs }) => jobs))
+      .sort(newestFirst)
+      .slice(0, wanted);
+    // A job goes out once no day that is still unread could hold a newer one.
+    const [next] = unread;
+    const held = next ? waiting.findIndex(({ facts }) => facts.timeMs < endMsOf(next)) : -1;
+    for (const entry of waiting.splice(0, held < 0 ? waiting.length : held)) {
+      wanted--;
+      yield present(settings.done, entry);
     }
-  } finally {
-    done.close();
   }
+}
+
+/** A day with no index may hold a job of any time. */
+function endMsOf(day: Day): number {
+  return day.index?.endMs ?? Number.MAX_SAFE_INTEGER;
 }
 
 /** Holds little more than the newest `limit` matches, however large the day. */
@@ -93,14 +99,18 @@ class Matches {
     if (!isJob(entry) || !matches(this.query, entry.facts)) {
       return;
     }
-    if (this.jobs.push(entry) > 2 * this.limit) {
+    if (this.query.attempt !== undefined && this.query.attempt !== attemptOf(entry)) {
+      return;
+    }
+    this.jobs.push(entry);
+    if (this.jobs.length > 2 * this.limit) {
       this.jobs = this.jobs.sort(newestFirst).slice(0, this.limit);
     }
   }
 }
 
 function matches(query: HistoryQuery, facts: Facts): boolean {
-  const { job, user, name, status, queue, tracker, sinceMs = -Infinity, untilMs = Infinity } = query;
+  const { job, user, name, nameHas, status, queue, tracker, sinceMs = -Infinity, untilMs = Infinity } = query;
   return (
     facts.timeMs >= sinceMs &&
     facts.timeMs < untilMs &&
@@ -109,7 +119,7 @@ function matches(query: HistoryQuery, facts: Facts): boolean {
     (status === undefined || status === facts.status) &&
     (queue === undefined || queue === facts.queue) &&
     (tracker === undefined || tracker === facts.tracker || tracker === trackerId(facts)) &&
-    (query.nameHas === undefined || matchesGlob(`*${query.nameHas.toLowerCase()}*`, facts.name.toLowerCase())) &&
+    (nameHas === undefined || matchesGlob(`*${nameHas.toLowerCase()}*`, facts.name.toLowerCase())) &&
     (name === undefined || matchesName(name, facts))
   );
 }
@@ -124,7 +134,11 @@ function matchesName(glob: string, { name, nameIsCut }: Facts): boolean {
 }
 
 function trackerId({ job }: Facts): string {
-  return job.slice('job_'.length, job.lastIndexOf('_'));
+  return /^(?:job|application)_(.+)_\d+$/.exec(job)?.[1] ?? '';
+}
+
+function attemptOf({ original }: Entry): string | null {
+  return parseFileName(original)?.attempt ?? null;
 }
 
 function newestFirst(a: JobEntry, b: JobEntry): number {
@@ -135,6 +149,7 @@ function present(donePath: string, entry: JobEntry): ArchivedJob {
   const { job, user, name, status, queue, tracker, submitMs, finishMs } = entry.facts;
   return {
     job,
+    attempt: attemptOf(entry),
     user,
     name,
     status,
@@ -142,8 +157,14 @@ function present(donePath: string, entry: JobEntry): ArchivedJob {
     tracker: tracker || trackerId(entry.facts),
     submitTime: isoTime(submitMs),
     finishTime: isoTime(finishMs),
-    path: donePath + path.sep + entry.stored,
-    confPath: entry.conf ? [donePath, subdirectoryOf(entry), entry.conf].join(path.sep) : null,
+    path: joinLocation(donePath, entry.stored),
+    confPath: entry.conf ? joinLocation(donePath, subdirectoryOf(entry), entry.conf) : null,
     originalName: entry.original,
   };
+}
+
+/** A job that was asked for by its id, for a message. */
+export function describeChoice({ job = '', tracker, attempt }: HistoryQuery): string {
+  const ofAttempt = attempt === undefined ? job : `attempt ${attempt} of ${job}`;
+  return tracker === undefined ? ofAttempt : `${ofAttempt} from the tracker ${tracker}`;
 }

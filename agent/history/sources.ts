@@ -1,178 +1,206 @@
-/** Finds jobs' files outside the archive, and decides which jobs are ready to move in. */
-import path from 'node:path';
-import { Dir } from '../linux/dir.js';
-import { holding, using } from '../linux/file.js';
+/** Finds jobs' files outside the archive. */
+import { joinLocation } from '../config/history-location.js';
 import type { Pace } from '../linux/pace.js';
-import { isSameFile } from '../linux/stat.js';
-import type { FileStat } from '../model/file.js';
 import { messageOf } from '../text/errors.js';
-import { claimsInContent } from './content.js';
-import { describeJob, readClaims } from './describe.js';
-import { claimsInName, isHistory, keyOf, parseFileName } from './file-names.js';
-import { type Claims, type Entry, isJob } from './job.js';
-import { DAY_MS } from './layout.js';
-import { unrenamed } from './read.js';
-import { hasWriter, StillWritten } from './transfer.js';
+import { isHistory, keyOf, parseFileName, typeFor } from './file-names.js';
+import { runsOf, SortedList } from './sorted-list.js';
+import { type Folder, type Item, ownStatus, type Status, StorageFailure } from './storage/folder.js';
+import { type Access, openFolder } from './storage/open.js';
 
-/** A history with no final record is taken for abandoned once it has had no writer and no change for this long. */
-const ABANDONED_AFTER_MS = 7 * DAY_MS;
+/** A tree may have more directories than a process has descriptors. */
+const MAX_OPEN_FOLDERS = 64;
 
 export interface Source {
   /** Named by the operator, so it may go through links. Nothing below it may. */
   root: string;
-  /** How many levels of subdirectories to look in. */
-  depth: number;
+  /** Whether to look in a subdirectory, by its path from the root. */
+  looksIn(relative: string): boolean;
   /** Only these files, with the rest of their jobs'. */
   only?: Set<string>;
 }
 
-export interface Folder {
+export interface Directory {
   root: string;
   relative: string;
 }
 
-/** One job's files in one folder. */
-export interface Group {
-  folder: Folder;
+/** One job's files in one directory. */
+export interface Group extends Directory {
   key: string;
   names: string[];
 }
 
 /** Files that stay where they are, and why. */
 export interface Left {
-  kind: 'unrecognised' | 'running' | 'conflict' | 'failed';
+  kind: 'unrecognised' | 'running' | 'gone' | 'conflict' | 'failed';
   path: string;
   reason: string;
   files: number;
 }
 
-interface Listing {
+export interface Listing {
+  folders: SourceFolders;
   /** The archive, which may be inside a source. */
-  done: FileStat | undefined;
+  done: Status | undefined;
   pace: Pace;
   leave(left: Left): void;
+  /** Called with a directory's status from before it was listed. */
+  onDirectory?(directory: Directory, status: Status): void;
+  /** Whether a file of this job needs no more looking at. */
+  isSettled?(directory: Directory, key: string): boolean;
 }
 
-export async function findGroups(source: Source, listing: Listing): Promise<Group[]> {
-  const found: Group[] = [];
-  const pending = [{ relative: '', depth: source.depth }];
-  for (let next = pending.pop(); next; next = pending.pop()) {
-    const { relative, depth } = next;
-    const folder = { root: source.root, relative };
-    const descend = (name: string): boolean =>
-      depth > 0 && pending.push({ relative: path.join(relative, name), depth: depth - 1 }) > 0;
-    try {
-      await holding(openFolder(folder), async (dir) => {
-        if (isSameFile(dir.self(), listing.done)) {
-          return;
+/** The job files of some sources. */
+export class FoundFiles {
+  /** Those that were listed to their end. A listing that failed may have seen a history and not its companions. */
+  private readonly directories = new Map<number, Directory>();
+  private listings = 0;
+  private readonly files = new SortedList<[directory: number, key: string, name: string]>();
+
+  constructor(private readonly listing: Listing) {}
+
+  get length(): number {
+    return this.files.length;
+  }
+
+  async addSource(source: Source): Promise<void> {
+    const pending = [''];
+    for (let relative = pending.pop(); relative !== undefined; relative = pending.pop()) {
+      const directory = { root: source.root, relative };
+      try {
+        await this.addDirectory(source, directory, pending);
+      } catch (error) {
+        this.listing.pace.signal?.throwIfAborted();
+        if (error instanceof StorageFailure) {
+          throw error;
         }
-        for (const group of await listFolder(dir, folder, source.only, descend, listing)) {
-          found.push(group);
-        }
-      });
-    } catch (error) {
-      listing.pace.signal?.throwIfAborted();
-      listing.leave({ kind: 'failed', path: pathIn(folder), reason: messageOf(error), files: 1 });
+        this.listing.leave({ kind: 'failed', path: pathIn(directory), reason: messageOf(error), files: 1 });
+      }
     }
   }
-  return found;
-}
 
-async function listFolder(
-  dir: Dir,
-  folder: Folder,
-  only: Set<string> | undefined,
-  descend: (name: string) => boolean,
-  listing: Listing,
-): Promise<Iterable<Group>> {
-  const groups = new Map<string, Group>();
-  const keys = only && new Set([...only].map(keyOf));
-  for (const batch of dir.batches()) {
-    for (const { name, type: listed } of batch) {
-      if (keys && !keys.has(keyOf(name))) {
-        continue;
+  /** In the order of their keys. It can be read once. */
+  *groups(): Generator<Group> {
+    for (const files of runsOf(this.files.drain(), (a, b) => a[0] === b[0] && a[1] === b[1])) {
+      const [[position, key]] = files;
+      const directory = this.directories.get(position);
+      if (directory) {
+        yield { root: directory.root, relative: directory.relative, key, names: files.map(([, , name]) => name) };
       }
-      const type = listed === 'unknown' ? dir.stat(name)?.type : listed;
-      const parsed = parseFileName(name);
-      const leave = (kind: Left['kind'], reason: string): void =>
-        listing.leave({ kind, path: pathIn(folder, name), reason, files: 1 });
-      if (type === 'directory') {
-        if (!descend(name)) {
-          leave('unrecognised', 'it is too deep to look in');
+    }
+  }
+
+  private async addDirectory(source: Source, directory: Directory, pending: string[]): Promise<void> {
+    const { listing } = this;
+    listing.folders.trim();
+    using folder = await listing.folders.enter(directory);
+    const status = folder && (await ownStatus(folder));
+    if (!folder || !status || status.identity === listing.done?.identity) {
+      return;
+    }
+    listing.onDirectory?.(directory, status);
+    const position = this.listings++;
+    const keys = source.only && new Set([...source.only].map(keyOf));
+    for await (const batch of folder.list()) {
+      for (const item of keys ? batch.filter(({ name }) => keys.has(keyOf(name))) : batch) {
+        const key = this.sortOut(item, source, directory, pending);
+        if (key !== undefined && !listing.isSettled?.(directory, key)) {
+          this.files.add(key, [position, key, item.name]);
         }
-      } else if (type !== 'file') {
-        leave('unrecognised', 'it is not a regular file');
-      } else if (!parsed) {
-        leave('unrecognised', 'it is not named like a job history file');
-      } else if (parsed.kind === 'temporary') {
-        leave('running', 'Hadoop has not given it its final name');
+      }
+      await listing.pace.step();
+    }
+    this.directories.set(position, directory);
+  }
+
+  /** Returns the key of a job's file. Anything else is left, or queued to be looked in. */
+  private sortOut({ name, type }: Item, source: Source, directory: Directory, pending: string[]): string | undefined {
+    const leave = (kind: Left['kind'], reason: string): void =>
+      this.listing.leave({ kind, path: pathIn(directory, name), reason, files: 1 });
+    const parsed = parseFileName(name);
+    if (parsed && type === typeFor(parsed)) {
+      if (parsed.kind !== 'temporary') {
+        return parsed.key;
+      }
+      leave('running', `${parsed.writer === 'spark' ? 'Spark' : 'Hadoop'} has not given it its final name`);
+    } else if (type === 'directory') {
+      const relative = directory.relative === '' ? name : `${directory.relative}/${name}`;
+      if (source.looksIn(relative)) {
+        pending.push(relative);
       } else {
-        const names = groups.get(parsed.key)?.names.concat(name) ?? [name];
-        groups.set(parsed.key, { folder, key: parsed.key, names });
+        leave('unrecognised', 'it is too deep to look in');
       }
+    } else {
+      leave('unrecognised', type === 'file' ? 'it is not named like a job history file' : 'it is not a regular file');
     }
-    await listing.pace.step();
+    return undefined;
   }
-  return groups.values();
 }
 
-/**
- * The job's entries, in the order in which to move them: the history makes the job visible, so its companions go
- * before it, and any lesser history after it. Throws `StillWritten` for a job that may be running.
- */
-export function examine(dir: Dir, names: string[], nowMs: number): Entry[] {
-  const histories = names.filter(isHistory);
-  const entries = describeJob(dir, names.map(unrenamed), readIfIdle);
-  const isRecent = (name: string): boolean => (dir.stat(name)?.mtimeMs ?? nowMs) > nowMs - ABANDONED_AFTER_MS;
-  if (entries.find(isJob)?.facts.status === 'UNKNOWN' && histories.some(isRecent)) {
-    throw new StillWritten('its history has no final record, and changed in the last 7 days');
-  }
-  const rank = (entry: Entry): number => (entry.facts ? 1 : histories.includes(entry.original) ? 2 : 0);
-  return entries.sort((a, b) => rank(a) - rank(b));
-}
+/** Keeps the directories that jobs are being taken from open. */
+export class SourceFolders implements Disposable {
+  private readonly opening = new Map<string, Promise<Folder | undefined>>();
+  private readonly opened: Folder[] = [];
 
-/** A history with a status in its name was written under another, so it is whole whoever has it open. */
-function readIfIdle(dir: Dir, name: string): Claims {
-  const parsed = parseFileName(name);
-  if (parsed && claimsInName(parsed).status) {
-    return readClaims(dir, name);
-  }
-  const claims = using(dir.openFile(name), (file) => {
-    if (hasWriter(file)) {
-      throw new StillWritten();
+  constructor(private readonly access: Access) {}
+
+  /** A handle for the caller to close. Undefined if a subdirectory has gone. */
+  async enter({ root, relative }: Directory): Promise<Folder | undefined> {
+    const top = await this.keep(root, () => openFolder(root, this.access));
+    if (!top) {
+      throw new Error('ENOENT: there is no such directory');
     }
-    return claimsInContent(file);
-  });
-  return claims ?? {};
-}
-
-export function pathIn(folder: Folder, name = ''): string {
-  return path.join(folder.root, folder.relative, name);
-}
-
-function openFolder({ root, relative }: Folder): Dir | undefined {
-  return using(Dir.open(root), (top) => top.enter(relative));
-}
-
-/** Keeps only the last folder open, as a tree may have more folders than a process has descriptors. */
-export class FolderHandle {
-  private last: { folder: Folder; dir: Dir } | undefined;
-
-  open(folder: Folder): Dir {
-    if (this.last?.folder === folder) {
-      return this.last.dir;
-    }
-    this.close();
-    const dir = openFolder(folder);
-    if (!dir) {
-      throw new Error('its directory is no longer there');
-    }
-    this.last = { folder, dir };
-    return dir;
+    return top.enter(relative);
   }
 
-  close(): void {
-    this.last?.dir.close();
-    this.last = undefined;
+  /** A handle that lasts until the next `trim`. */
+  async open(directory: Directory): Promise<Folder> {
+    const folder = await this.keep(`${directory.root}\0${directory.relative}`, () => this.enter(directory));
+    if (!folder) {
+      throw Object.assign(new Error('its directory is no longer there'), { code: 'ENOENT' });
+    }
+    return folder;
   }
+
+  /** For when no handle is in use. */
+  trim(): void {
+    if (this.opening.size > MAX_OPEN_FOLDERS) {
+      this[Symbol.dispose]();
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.opening.clear();
+    for (const folder of this.opened.splice(0)) {
+      folder[Symbol.dispose]();
+    }
+  }
+
+  private keep(id: string, open: () => Promise<Folder | undefined>): Promise<Folder | undefined> {
+    let opening = this.opening.get(id);
+    if (!opening) {
+      opening = open().then((folder) => {
+        if (folder) {
+          this.opened.push(folder);
+        }
+        return folder;
+      });
+      this.opening.set(id, opening);
+    }
+    return opening;
+  }
+}
+
+export function pathIn({ root, relative }: Directory, name = ''): string {
+  return joinLocation(root, relative, name);
+}
+
+/** The path that stands for a job in a message. */
+export function mainPath(group: Group): string {
+  return pathIn(group, group.names.find(isHistory) ?? group.names[0]);
+}
+
+/** Tells a job in one directory of a source from every other. */
+export function idOf({ relative }: Directory, key: string): string {
+  return relative === '' ? key : `${relative}/${key}`;
 }

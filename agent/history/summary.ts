@@ -1,20 +1,18 @@
-/** One archived job: its summary, and its files. */
-import path from 'node:path';
-import { type File, using } from '../linux/file.js';
-import type { HistorySettings } from '../model/history-settings.js';
-import { openArchive } from './archive.js';
+/** One archived job's summary. */
+import { type Archive, openArchive } from './archive.js';
 import { readClaims } from './describe.js';
-import { claimsInName, parseFileName, shortName } from './file-names.js';
-import { isoTime } from './job.js';
+import { claimsInName, parseFileName } from './file-names.js';
+import { type Claims, isoTime } from './job.js';
+import { findStored } from './job-files.js';
 import { type ArchivedJob, searchHistory } from './search.js';
-
-type Archive = Pick<HistorySettings, 'done'>;
 
 /** What the history does not say is null. */
 export interface JobSummary extends ArchivedJob {
   launchTime: string | null;
   maps: TaskCounts;
   reduces: TaskCounts;
+  /** Why some or all of its content could not be read. */
+  unreadable: string | null;
 }
 
 export interface TaskCounts {
@@ -23,16 +21,17 @@ export interface TaskCounts {
   failed: number | null;
 }
 
-/** Undefined if the job is not archived. Of two trackers' jobs with one id, the newer unless `tracker` says. */
-export async function summarizeJob(settings: Archive, job: string, tracker?: string): Promise<JobSummary | undefined> {
-  for await (const found of searchHistory(settings, { job, tracker, limit: 1 })) {
+/** Undefined if the job is not archived. Of several with one id, the newest unless `tracker` or `attempt` says. */
+export async function summarizeJob(
+  settings: Archive,
+  job: string,
+  tracker?: string,
+  attempt?: string,
+): Promise<JobSummary | undefined> {
+  for await (const found of searchHistory(settings, { job, tracker, attempt, limit: 1 })) {
     const name = parseFileName(found.originalName);
     const named = name ? claimsInName(name) : {};
-    const read =
-      using(openArchive(settings.done), (done) => {
-        const claims = namesOf(settings, found.path).map((stored) => readClaims(done, stored));
-        return claims.find((candidate) => Object.keys(candidate).length > 0);
-      }) ?? {};
+    const read = await claimsOf(settings, found);
     return {
       ...found,
       launchTime: isoTime(read.launchMs ?? named.launchMs),
@@ -46,20 +45,15 @@ export async function summarizeJob(settings: Archive, job: string, tracker?: str
         finished: read.finishedReduces ?? named.finishedReduces ?? null,
         failed: read.failedReduces ?? null,
       },
+      unreadable: read.unreadable ?? null,
     };
   }
   return undefined;
 }
 
-/** Opens a `path` or `confPath` that search gave, never through a link. Undefined if it is gone. The caller closes it. */
-export function openArchived(settings: Archive, file: string): File | undefined {
-  return using(openArchive(settings.done), (done) =>
-    namesOf(settings, file).reduce<File | undefined>((open, stored) => open ?? done.openFile(stored), undefined),
-  );
-}
-
-/** Its subdirectory may have closed since the search, and shortened its name. */
-function namesOf(settings: Archive, file: string): string[] {
-  const stored = path.relative(settings.done, file);
-  return [...new Set([stored, path.join(path.dirname(stored), shortName(path.basename(stored)))])];
+async function claimsOf(settings: Archive, job: ArchivedJob): Promise<Claims> {
+  using done = await openArchive(settings);
+  const stored = done && (await findStored(settings, done, job.path));
+  const name = parseFileName(job.originalName);
+  return done && stored && name ? await readClaims({ folder: done, stored, name }, 'all') : {};
 }

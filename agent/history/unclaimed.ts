@@ -1,24 +1,20 @@
 /** A move that is cut short can leave a job's companions in the archive and its history outside. They wait here. */
-import type { Dir } from '../linux/dir.js';
-import { using } from '../linux/file.js';
-import type { Pace } from '../linux/pace.js';
 import { isHistory, keyOf } from './file-names.js';
 import { makeFolder } from './layout.js';
-import { listFiles } from './read.js';
+import { exists, type Folder } from './storage/folder.js';
 
 export const UNCLAIMED = 'unclaimed';
 
-/** Moves them out of a subdirectory that is still open, and returns the names of the files that stay. */
-export async function setAsideUnclaimed(done: Dir, dir: Dir, pace: Pace): Promise<string[]> {
-  const names = await listFiles(dir, pace);
+/** Moves them out of a subdirectory that is still open, and returns those of its files' `names` that stay. */
+export async function setAsideUnclaimed(done: Folder, folder: Folder, names: string[]): Promise<string[]> {
   const keys = new Set(names.filter(isHistory).map(keyOf));
-  const setAside = (name: string): boolean | undefined =>
-    using(makeFolder(done, UNCLAIMED), (unclaimed) => {
-      if (unclaimed.stat(name)) {
-        return false;
-      }
-      dir.rename(name, name, 'keep', unclaimed);
-      return true;
-    });
-  return names.filter((name) => keys.has(keyOf(name)) || !setAside(name));
+  const staying = new Set(names);
+  for (const name of names.filter((one) => !keys.has(keyOf(one)))) {
+    using unclaimed = await makeFolder(done, UNCLAIMED);
+    if (!(await exists(unclaimed, name))) {
+      await folder.rename(name, name, { to: unclaimed });
+      staying.delete(name);
+    }
+  }
+  return [...staying];
 }

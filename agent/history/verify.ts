@@ -1,18 +1,19 @@
 /** Works out from the files what each index should say, and compares. */
 import path from 'node:path';
-import type { Dir } from '../linux/dir.js';
-import { holding } from '../linux/file.js';
+import { joinLocation } from '../config/history-location.js';
 import { Pace } from '../linux/pace.js';
 import type { HistorySettings } from '../model/history-settings.js';
-import { count } from '../text/format.js';
 import { openArchive, stampFormat, type Waiting, waitForLock } from './archive.js';
-import { joinDay } from './close.js';
+import { joinDay, TimeSpan } from './close.js';
+import { describeJob } from './describe.js';
+import { differences } from './differences.js';
 import { shortName } from './file-names.js';
 import { scanIndex, writeIndex } from './index-file.js';
 import { formatLine } from './index-line.js';
 import { type Entry, isJob } from './job.js';
-import { currentDate, type Day, dayIndexName, dropDayIndex, listDays } from './layout.js';
-import { describeFiles, INDEX, listFiles, SPARE_INDEX, subdirectoryOf } from './read.js';
+import { currentDate, type Day, dropDayIndex, listDays } from './layout.js';
+import { byJob, describeFiles, INDEX, listFiles, PARTIAL_INDEX, SPARE_INDEX, subdirectoryOf } from './read.js';
+import { exists, type Folder } from './storage/folder.js';
 
 export interface Problem {
   path: string;
@@ -34,7 +35,8 @@ export interface VerifyResult {
 }
 
 /** What one index says of one subdirectory. A damaged one may still hold the only record of some long names. */
-interface Copy {
+interface IndexCopy {
+  file: string;
   exists: boolean;
   isSound: boolean;
   entries: Entry[];
@@ -42,31 +44,33 @@ interface Copy {
 
 /** It takes the lock even to look, as a writer's work in progress would read as damage. */
 export async function verifyHistory(settings: HistorySettings, options: VerifyOptions): Promise<VerifyResult> {
-  const result = { subdirectories: 0, jobs: 0, problems: 0 };
-  await holding(openArchive(settings.done), async (done) => {
-    await waitForLock(done, options);
-    if (options.repair) {
-      stampFormat(done);
-    }
-    const days = listDays(done);
-    const verifier = new Verifier(done, settings.done, options, result, days);
-    for (const day of days) {
-      await verifier.checkDay(day);
-    }
-  });
-  return result;
+  using done = await openArchive(settings, options.signal);
+  if (!done) {
+    return { subdirectories: 0, jobs: 0, problems: 0 };
+  }
+  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- It is held until the function ends.
+  await using _lock = await waitForLock(done, options);
+  if (options.repair) {
+    await stampFormat(done);
+  }
+  const days = await listDays(done);
+  const verifier = new Verifier(done, settings.done, options, days);
+  for (const day of days) {
+    await verifier.checkDay(day);
+  }
+  return verifier.result;
 }
 
 class Verifier {
+  readonly result: VerifyResult = { subdirectories: 0, jobs: 0, problems: 0 };
   private readonly pace: Pace;
   private readonly today: string;
   private readonly total: number;
 
   constructor(
-    private readonly done: Dir,
+    private readonly done: Folder,
     private readonly donePath: string,
     private readonly options: VerifyOptions,
-    private readonly result: VerifyResult,
     private readonly days: Day[],
   ) {
     this.pace = new Pace(options.signal);
@@ -75,124 +79,130 @@ class Verifier {
   }
 
   async checkDay(day: Day): Promise<void> {
-    const joined = new Map<string, Entry[]>();
-    const visit = (entry: Entry): void => {
-      const local = { ...entry, stored: path.basename(entry.stored) };
-      if (!joined.get(subdirectoryOf(entry))?.push(local)) {
-        joined.set(subdirectoryOf(entry), [local]);
-      }
-    };
-    const isSound = day.index !== undefined && (await scanIndex(this.done, day.index.name, this.pace, visit));
+    const { joined, isSound } = await this.readDayIndex(day);
+    const span = new TimeSpan();
     let fault = isSound ? undefined : 'is damaged';
-    let [earliestMs, latestMs] = [Infinity, -Infinity];
-    let isOpen = false;
+    let isLastOpen = false;
     for (const name of day.subdirectories) {
-      const entries = joined.get(name) ?? [];
-      const expected = await holding(this.done.enter(name), (dir) => this.checkSubdirectory(day, name, dir, entries));
-      isOpen = this.done.stat(`${name}/${INDEX}`) === undefined && expected?.length !== 0;
-      fault ??= differences(entries, expected ?? []);
-      for (const { facts } of expected?.filter(isJob) ?? []) {
-        [earliestMs, latestMs] = [Math.min(earliestMs, facts.timeMs), Math.max(latestMs, facts.timeMs)];
-        this.result.jobs++;
-      }
+      const listed = joined.get(name) ?? [];
+      const expected = await this.checkSubdirectory(day, name, listed);
+      isLastOpen = expected.length > 0 && !(await exists(this.done, `${name}/${INDEX}`));
+      fault ??= differences(listed, expected);
+      span.cover(expected);
       joined.delete(name);
-      this.options.onProgress?.('Verifying', ++this.result.subdirectories, this.total);
+      this.result.jobs += expected.filter(isJob).length;
+      this.result.subdirectories++;
+      this.options.onProgress?.('Verifying', this.result.subdirectories, this.total);
     }
     for (const name of joined.keys()) {
       fault ??= `lists ${name}, which is gone`;
     }
-    const hasJobs = earliestMs <= latestMs;
+
+    const rightName = span.indexName(day.date);
+    const join = (): Promise<void> => joinDay(this.done, day, this.pace);
     if (day.index) {
-      if (hasJobs && day.index.name !== dayIndexName(day.date, earliestMs, latestMs)) {
+      if (rightName !== undefined && day.index.name !== rightName) {
         fault ??= 'has the wrong dates in its name';
       }
-      const { name } = day.index;
       if (fault) {
-        await this.found(name, fault, () =>
-          hasJobs ? joinDay(this.done, day, this.pace) : dropDayIndex(this.done, day),
-        );
+        await this.found(day.index.name, fault, rightName === undefined ? () => dropDayIndex(this.done, day) : join);
       }
-    } else if (hasJobs && !isOpen && day.date < this.today) {
+    } else if (rightName !== undefined && !isLastOpen && day.date < this.today) {
       // The latest day is joined by the next writer, and none may have run since it ended.
       if (day !== this.days.at(-1)) {
-        await this.found(`${day.date}.index`, 'is missing', () => joinDay(this.done, day, this.pace));
+        await this.found(`${day.date}.index`, 'is missing', join);
       } else if (this.options.repair) {
-        await joinDay(this.done, day, this.pace);
+        await join();
       }
     }
   }
 
+  /** Its entries by subdirectory, as that one's own index has them. */
+  private async readDayIndex(day: Day): Promise<{ joined: Map<string, Entry[]>; isSound: boolean }> {
+    const joined = new Map<string, Entry[]>();
+    const visit = (entry: Entry): void => {
+      const entries = joined.get(subdirectoryOf(entry)) ?? [];
+      entries.push({ ...entry, stored: path.basename(entry.stored) });
+      joined.set(subdirectoryOf(entry), entries);
+    };
+    const isSound = day.index !== undefined && (await scanIndex(this.done, day.index.name, { pace: this.pace }, visit));
+    return { joined, isSound };
+  }
+
   /** Returns what its index should say. */
-  private async checkSubdirectory(day: Day, name: string, dir: Dir, joined: Entry[]): Promise<Entry[]> {
-    const [index, spare] = [await this.readCopy(dir, INDEX), await this.readCopy(dir, SPARE_INDEX)];
-    const originals = new Map<string, string>();
-    for (const { original, stored } of [...joined, ...spare.entries, ...index.entries]) {
-      if (original !== stored && shortName(original) === stored) {
-        originals.set(stored, original);
-      }
+  private async checkSubdirectory(day: Day, name: string, joined: Entry[]): Promise<Entry[]> {
+    using folder = await this.done.enter(name);
+    if (!folder) {
+      return [];
     }
-    const files = (await listFiles(dir, this.pace)).map((stored) => ({
-      original: originals.get(stored) ?? stored,
-      stored,
-    }));
-    const expected = await describeFiles(dir, files, this.pace);
+    const index = await this.readCopy(folder, INDEX);
+    const spare = await this.readCopy(folder, SPARE_INDEX);
+    const expected = await this.describe(folder, [...joined, ...spare.entries, ...index.entries]);
     const isOpen = !index.exists && !spare.exists && !day.index && name === day.subdirectories.at(-1);
     if (isOpen) {
+      if (this.options.repair && expected.length > 0) {
+        await writeIndex(folder, PARTIAL_INDEX, expected);
+      }
       return expected;
     }
 
     const needsSpare = spare.exists || expected.some(({ original, stored }) => original !== stored);
     // The spare first: until it is right, `index` may be the only record of the long names.
-    for (const [file, copy] of needsSpare
-      ? ([
-          [SPARE_INDEX, spare],
-          [INDEX, index],
-        ] as const)
-      : ([[INDEX, index]] as const)) {
-      const fault = copy.isSound ? differences(copy.entries, expected) : copy.exists ? 'is damaged' : 'is missing';
-      if (!fault || (!copy.exists && expected.length === 0)) {
-        continue;
+    for (const copy of needsSpare ? [spare, index] : [index]) {
+      const fault = faultOf(copy, expected);
+      if (fault) {
+        await this.found(`${name}/${copy.file}`, fault, () =>
+          expected.length > 0 ? writeIndex(folder, copy.file, expected) : folder.remove(copy.file),
+        );
       }
-      await this.found(`${name}/${file}`, fault, () =>
-        expected.length > 0 ? writeIndex(dir, file, expected) : dir.unlink(file),
-      );
     }
     return expected;
   }
 
-  private async readCopy(dir: Dir, name: string): Promise<Copy> {
-    const entries: Entry[] = [];
-    const isSound = await scanIndex(dir, name, this.pace, (entry) => entries.push(entry));
-    return { exists: dir.stat(name) !== undefined, isSound, entries };
+  /** `listed` is what the indexes say, the best last. Only they know the long names. */
+  private async describe(folder: Folder, listed: Entry[]): Promise<Entry[]> {
+    const shortened = listed.filter(({ original, stored }) => original !== stored && shortName(original) === stored);
+    const originals = new Map(shortened.map(({ original, stored }) => [stored, original]));
+    const files = (await listFiles(folder)).map((stored) => ({ original: originals.get(stored) ?? stored, stored }));
+    const described = await describeFiles(folder, files, this.pace);
+    return this.options.repair ? described : acceptNamesAlone(folder, described, listed);
   }
 
-  private async found(file: string, problem: string, repair: () => Promise<void> | void): Promise<void> {
+  private async readCopy(folder: Folder, file: string): Promise<IndexCopy> {
+    const entries: Entry[] = [];
+    const isSound = await scanIndex(folder, file, { pace: this.pace }, (entry) => entries.push(entry));
+    return { file, exists: isSound || (await exists(folder, file)), isSound, entries };
+  }
+
+  private async found(file: string, problem: string, repair: () => Promise<void>): Promise<void> {
     const repaired = this.options.repair === true;
     if (repaired) {
       await repair();
     }
     this.result.problems++;
-    this.options.onProblem({ path: path.join(this.donePath, file), problem, repaired });
+    this.options.onProblem({ path: joinLocation(this.donePath, file), problem, repaired });
   }
 }
 
-function differences(listed: Entry[], expected: Entry[]): string | undefined {
-  const linesOf = (entries: Entry[]): Map<string, string> =>
-    new Map(entries.map((entry) => [entry.stored, formatLine(entry)]));
-  const [has, wants] = [linesOf(listed), linesOf(expected)];
-  const faults = [
-    ['lists', [...has.keys()].filter((name) => !wants.has(name)), ' not on disk'],
-    ['leaves out', [...wants.keys()].filter((name) => !has.has(name)), ''],
-    ['is wrong about', [...has.keys()].filter((name) => wants.has(name) && wants.get(name) !== has.get(name)), ''],
-  ] as const;
-  const phrases = faults
-    .filter(([, names]) => names.length > 0)
-    .map(
-      ([verb, names, note]) =>
-        `${verb} ${count(names.length, 'file')}${note} (${names[0] ?? ''}${names.length > 1 ? ', …' : ''})`,
-    );
-  if (has.size < listed.length) {
-    phrases.push('lists a file twice');
+/** An index that has only what a `.jhist`'s name says, as 0.1.0 wrote it, is not wrong. A repair adds the rest. */
+async function acceptNamesAlone(folder: Folder, described: Entry[], listed: Entry[]): Promise<Entry[]> {
+  const lines = new Set(listed.map(formatLine));
+  const isListed = (entry: Entry): boolean => lines.has(formatLine(entry));
+  const accepted: Entry[] = [];
+  for (const job of byJob(described).values()) {
+    const isInDoubt = !job.every(isListed) && job.some(({ original }) => original.endsWith('.jhist'));
+    const fromNames = isInDoubt ? await describeJob(folder, job, () => Promise.resolve({})) : job;
+    accepted.push(...(fromNames.every(isListed) ? fromNames : job));
   }
-  return phrases.join('; ') || undefined;
+  return accepted;
+}
+
+function faultOf(copy: IndexCopy, expected: Entry[]): string | undefined {
+  if (copy.isSound) {
+    return differences(copy.entries, expected);
+  }
+  if (copy.exists) {
+    return 'is damaged';
+  }
+  return expected.length > 0 ? 'is missing' : undefined;
 }

@@ -1,7 +1,21 @@
 export interface HistorySettings {
+  /** Like `done`, an absolute path, or a location on HDFS. Neither ends with a slash. */
   incoming: string;
   done: string;
   maxFilesPerDirectory: number;
   shortNames: boolean;
   retainFor: number;
+  leaveFor: number;
+  hdfs?: HdfsSettings;
+}
+
+/** What is not set comes from the environment, as it does for Hadoop's own client. */
+export interface HdfsSettings {
+  hadoopConf?: string;
+  user?: string;
+  keytab?: string;
+  principal?: string;
+  ticketCache?: string;
+  caFile?: string;
+  timeout?: number;
 }

@@ -42,6 +42,7 @@ export function jobFacts(summary: JobSummary): [string, string][] {
   const time = (iso: string | null): string | null => iso && formatTime(Date.parse(iso));
   return Object.entries({
     Job: summary.job,
+    Attempt: summary.attempt,
     Name: summary.name,
     User: summary.user,
     Status: summary.status,
@@ -55,6 +56,7 @@ export function jobFacts(summary: JobSummary): [string, string][] {
     Reduces: describeCounts(summary.reduces),
     History: summary.path,
     Configuration: summary.confPath,
+    Unreadable: summary.unreadable,
   }).flatMap(([label, value]) => (value ? [[label, value]] : []));
 }
 

@@ -3,11 +3,12 @@ import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 
-import { onTestFailed } from 'vitest';
+import { expect, onTestFailed } from 'vitest';
 import { freePort } from '../support/receiver.js';
-import { type Sandbox, until } from '../support/sandbox.js';
+import { CLI, jsonLines, type Sandbox, until } from '../support/sandbox.js';
 
 export const PATIENCE_MS = 60_000;
+export const JAVA_OPENS = '--add-opens=java.base/java.lang=ALL-UNNAMED';
 
 export async function loopbackAddresses(...keys: string[]): Promise<Record<string, string>> {
   const addresses = {};
@@ -51,17 +52,22 @@ export function buildJar(box: Sandbox, classPath: string, name = 'LogJob'): stri
 
 /** Its output is shown if the test fails. */
 export function start(box: Sandbox, program: string, args: string[], env = {}) {
-  const child = box.spawn(program, args, { stdio: ['ignore', 'pipe', 'pipe'], env });
+  const child = box.spawn(program, args, { stdio: 'pipe', env });
   const run = {
+    child,
     pid: child.pid,
     stdout: '',
     output: '',
     exit: once(child, 'exit').then(([code]) => code),
     ended: async () => (await until(() => child.exitCode !== null, PATIENCE_MS), child.exitCode),
   };
-  child.stdout.on('data', (text) => (run.stdout += text));
+  child.stdout.on('data', (text) => {
+    run.stdout += text;
+  });
   for (const stream of [child.stdout, child.stderr]) {
-    stream.on('data', (text) => (run.output = (run.output + text).slice(-6000)));
+    stream.on('data', (text) => {
+      run.output = (run.output + text).slice(-6000);
+    });
   }
   onTestFailed(() => console.log(`--- ${args.at(-1)}\n${run.output}`));
   return run;
@@ -90,4 +96,19 @@ export function initWith(box: Sandbox, args: string[], settings: object): void {
   }
   const { roots } = JSON.parse(box.read(box.file).replace(/^\s*\/\/.*$/gm, ''));
   box.configure({ roots, ...settings });
+}
+
+/** The command line, without holding up this process: the servers' output must go on being read. */
+export function commandLine(box: Sandbox, env = {}) {
+  const run = async (...args: string[]) => {
+    const command = start(box, process.execPath, [CLI, '--config', box.file, ...args], env);
+    const [status] = await once(command.child, 'close');
+    return { status, stdout: command.stdout, output: command.output };
+  };
+  const json = async (...args: string[]) => {
+    const { status, stdout, output } = await run(...args, '--json');
+    expect(status, output).toBe(0);
+    return jsonLines(stdout);
+  };
+  return { run, json };
 }

@@ -4,7 +4,8 @@ import os from 'node:os';
 import path from 'node:path';
 import { onTestFinished } from 'vitest';
 import { type AddOptions, addHistory } from '../../agent/history/add.js';
-import { maintainHistory } from '../../agent/history/maintain.js';
+import { type MaintainOptions, maintainHistory } from '../../agent/history/maintain.js';
+import { type RestoredFile, restoreJob } from '../../agent/history/restore.js';
 import { type ArchivedJob, type HistoryQuery, searchHistory } from '../../agent/history/search.js';
 import type { Left } from '../../agent/history/sources.js';
 import { type Problem, verifyHistory } from '../../agent/history/verify.js';
@@ -24,6 +25,8 @@ export interface Spec {
   finishMs: number;
   host: string;
   crc: boolean;
+  /** How much of the name Hadoop puts in the file's. */
+  nameLimit: number;
 }
 
 export interface Job extends Spec {
@@ -43,6 +46,7 @@ export function makeJob(serial: number, given: Partial<Spec> = {}): Job {
     finishMs: NOW_MS - 3_600_000 + serial,
     host: 'jt.example.com',
     crc: false,
+    nameLimit: 50,
     ...given,
   };
   const { dialect, finishMs, status } = spec;
@@ -53,7 +57,7 @@ export function makeJob(serial: number, given: Partial<Spec> = {}): Job {
   ) as [string, string, string];
   const dashless = (text: string): string => text.replaceAll('-', '%2D');
   const prefix = dialect === '0.20' ? `${spec.host}_1704067200000_` : '';
-  const cut = dashless(name).slice(0, 50);
+  const cut = dashless(name).slice(0, spec.nameLimit);
   const history = {
     jhist: `${[id, submitMs, dashless(user), cut, finishMs, 2, 1, status, dashless(queue), submitMs + 1000].join('-')}.jhist`,
     '1.x': `${id}_${submitMs}_${user.replaceAll('_', '%5F')}_${name.replaceAll('_', '%5F')}`,
@@ -129,10 +133,30 @@ export class Site {
   readonly reports: Report[] = [];
   nowMs = NOW_MS;
 
-  constructor(settings: Partial<HistorySettings> = {}) {
-    const { incoming, done } = this;
-    this.settings = { incoming, done, maxFilesPerDirectory: 1000, shortNames: false, retainFor: Infinity, ...settings };
-    fs.mkdirSync(incoming);
+  /** With `hdfs`, the archive is reached through that, and so is `incoming`. Both are still directories here. */
+  constructor(
+    settings: Partial<HistorySettings> = {},
+    readonly hdfs?: { location: string },
+  ) {
+    this.settings = {
+      incoming: this.at(this.incoming),
+      done: this.at(this.done),
+      maxFilesPerDirectory: 1000,
+      shortNames: false,
+      retainFor: Infinity,
+      leaveFor: 0,
+      ...settings,
+    };
+    fs.mkdirSync(this.incoming);
+  }
+
+  /** A local path's location on the site's storage. */
+  at(local: string): string {
+    return (this.hdfs?.location ?? '') + local;
+  }
+
+  local(location: string): string {
+    return location.replace(this.hdfs?.location ?? '', '');
   }
 
   put(...jobs: Job[]): void {
@@ -141,7 +165,7 @@ export class Site {
     }
   }
 
-  maintain(options: { dryRun?: boolean; signal?: AbortSignal } = {}) {
+  maintain(options: Partial<MaintainOptions> = {}) {
     return maintainHistory(this.settings, {
       nowMs: this.nowMs,
       report: (report) => this.reports.push(report),
@@ -159,10 +183,15 @@ export class Site {
     return { ...result, left };
   }
 
+  /** Imports all of `incoming`. */
+  addIncoming(options: Partial<AddOptions> = {}) {
+    return this.add([this.settings.incoming], options);
+  }
+
   async search(query: HistoryQuery = {}): Promise<ArchivedJob[]> {
     const found: ArchivedJob[] = [];
     for await (const job of searchHistory(this.settings, query)) {
-      found.push(job);
+      found.push({ ...job, path: this.local(job.path), confPath: job.confPath && this.local(job.confPath) });
     }
     return found;
   }
@@ -174,7 +203,15 @@ export class Site {
   async verify(repair = false): Promise<string[]> {
     const problems: Problem[] = [];
     await verifyHistory(this.settings, { nowMs: this.nowMs, repair, onProblem: (problem) => problems.push(problem) });
-    return problems.map((found) => `${path.relative(this.done, found.path)} ${found.problem}`);
+    return problems.map((found) => `${path.relative(this.done, this.local(found.path))} ${found.problem}`);
+  }
+
+  async restore(job: string, directory: string) {
+    const files: RestoredFile[] = [];
+    for await (const file of restoreJob(this.settings, { job }, directory)) {
+      files.push(file);
+    }
+    return files;
   }
 
   list(subdirectory = ''): string[] {

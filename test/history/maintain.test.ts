@@ -23,7 +23,7 @@ test('closes a subdirectory when the next job would overfill it, and never split
     site
       .list()
       .slice(0, 3)
-      .map((name) => site.list(name).filter((file) => file !== 'index').length),
+      .map((name) => site.list(name).filter((file) => !file.endsWith('index')).length),
   ).toEqual([4, 2, 4]);
   expect(readTree(site.done)['2024-03-10--0000/index']?.trimEnd().split('\n')).toHaveLength(4);
   expect(site.list('2024-03-10--0002')).not.toContain('index');

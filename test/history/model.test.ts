@@ -4,8 +4,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { retireHistory } from '../../agent/history/retire.js';
 import type { HistoryQuery } from '../../agent/history/search.js';
-import { interposing } from '../support/seam.js';
-import { acrossFilesystems, crashAfter } from './faults.js';
+import { apart, crashAfter, storageFor, unsynced } from './faults.js';
 import { DAY_MS, DIALECTS, type Job, makeJob, NOW_MS, readTree, Site } from './fixtures.js';
 
 const RETAIN_MS = 4 * DAY_MS;
@@ -30,6 +29,7 @@ const step = fc.record({
   action: fc.constantFrom('pass', 'move', 'copy', 'by date', 'retire', 'repair'),
   isAcross: fc.boolean(),
   shortNames: fc.boolean(),
+  leaveFor: fc.constantFrom(0, DAY_MS, 6 * DAY_MS, Infinity),
   crashAt: sometimes(fc.nat(60)),
   query: fc.record({
     user: sometimes(user),
@@ -50,7 +50,7 @@ async function act(site: Site, action: string): Promise<void> {
       expect(day.date).toMatch(/^2024-/);
     }
   } else {
-    await site.add([site.incoming], { copy: action === 'copy', byFinishDate: action === 'by date' });
+    await site.addIncoming({ copy: action === 'copy', byFinishDate: action === 'by date' });
   }
 }
 
@@ -91,47 +91,49 @@ async function expectAgreement(site: Site, jobs: Job[], retired: Set<Job>, query
   expect(new Set(found.map(({ job }) => job)).size).toBe(found.length);
 }
 
-test('search agrees with a plain scan after any adds, date changes, crashes and retirements', async () => {
-  const property = fc.asyncProperty(
-    fc.integer({ min: 1, max: 9 }),
-    fc.array(step, { maxLength: 10, size: 'max' }),
-    async (max, steps) => {
-      const site = new Site({ maxFilesPerDirectory: max, retainFor: RETAIN_MS });
-      const jobs: Job[] = [];
-      const mayBeRetired = new Set<Job>();
-      for (const { arrivals, days, action, isAcross, shortNames, crashAt = Infinity, query } of steps) {
-        site.nowMs += days * DAY_MS;
-        site.settings.shortNames = shortNames;
-        for (const { ageMs, ...given } of arrivals) {
-          const job = makeJob(jobs.length, { ...given, finishMs: site.nowMs - ageMs + jobs.length });
-          jobs.push(job);
-          site.put(job);
-        }
-        for (const { job, file } of scan(site, jobs)) {
-          if (Date.parse(file.slice(0, 10)) + DAY_MS + RETAIN_MS <= site.nowMs) {
-            mayBeRetired.add(job);
+test.for([
+  { storage: 'local', numRuns: 120 },
+  { storage: 'hdfs', numRuns: 25 },
+])(
+  '$storage: search agrees with a plain scan after any adds, date changes, crashes and retirements',
+  async ({ storage, numRuns }) => {
+    const hdfs = storageFor(storage);
+    const property = fc.asyncProperty(
+      fc.integer({ min: 1, max: 9 }),
+      fc.array(step, { maxLength: 10, size: 'max' }),
+      async (max, steps) => {
+        const site = new Site({ maxFilesPerDirectory: max, retainFor: RETAIN_MS }, hdfs);
+        const jobs: Job[] = [];
+        const mayBeRetired = new Set<Job>();
+        for (const { arrivals, days, action, isAcross, shortNames, leaveFor, crashAt = Infinity, query } of steps) {
+          site.nowMs += days * DAY_MS;
+          site.settings.shortNames = shortNames;
+          site.settings.leaveFor = leaveFor;
+          for (const { ageMs, ...given } of arrivals) {
+            const job = makeJob(jobs.length, { ...given, finishMs: site.nowMs - ageMs + jobs.length });
+            jobs.push(job);
+            site.put(job);
           }
+          for (const { job, file } of scan(site, jobs)) {
+            if (Date.parse(file.slice(0, 10)) + DAY_MS + RETAIN_MS <= site.nowMs) {
+              mayBeRetired.add(job);
+            }
+          }
+          await crashAfter(site, crashAt, () => (isAcross ? apart(site, () => act(site, action)) : act(site, action)));
+          await expectAgreement(site, jobs, mayBeRetired, {});
+          await expectAgreement(site, jobs, mayBeRetired, query);
         }
-        await crashAfter(crashAt, () =>
-          isAcross ? acrossFilesystems(site.done, () => act(site, action)) : act(site, action),
-        );
-        await expectAgreement(site, jobs, mayBeRetired, {});
-        await expectAgreement(site, jobs, mayBeRetired, query);
-      }
 
-      site.settings.retainFor = Infinity;
-      expect(await site.add([site.incoming])).toMatchObject({ left: [] });
-      expect(readTree(site.incoming)).toEqual({});
-      const kept = scan(site, jobs).map(({ job }) => job);
-      expect(jobs.filter((job) => !kept.includes(job) && !mayBeRetired.has(job))).toEqual([]);
-      await expectAgreement(site, jobs, mayBeRetired, {});
-      expect(await site.verify()).toEqual([]);
-      site.remove();
-    },
-  );
-  // A killed process loses nothing that it has not synced, so these runs need not wait for the disk.
-  await interposing(
-    (call, _, proceed) => (call === 'sync' ? undefined : proceed()),
-    () => fc.assert(property, { numRuns: 150 }),
-  );
-});
+        site.settings.retainFor = Infinity;
+        expect(await site.addIncoming()).toMatchObject({ left: [] });
+        expect(readTree(site.incoming)).toEqual({});
+        const kept = scan(site, jobs).map(({ job }) => job);
+        expect(jobs.filter((job) => !kept.includes(job) && !mayBeRetired.has(job))).toEqual([]);
+        await expectAgreement(site, jobs, mayBeRetired, {});
+        expect(await site.verify()).toEqual([]);
+        site.remove();
+      },
+    );
+    await unsynced(() => fc.assert(property, { numRuns }));
+  },
+);

@@ -4,7 +4,7 @@ import type { Left } from '../../history/sources.js';
 import { count, formatDuration } from '../../text/format.js';
 import { type CommonOptions, notice, Progress, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
-import { onWait } from './streams.js';
+import { interruption, onWait } from './streams.js';
 
 interface Options extends CommonOptions {
   dryRun?: boolean;
@@ -38,14 +38,23 @@ export async function add(paths: string[], options: Options): Promise<void> {
       print(`Would add ${path} to ${date}`);
     }
   };
+  const onUnreadable = (path: string, reason: string): void => {
+    progress.clear();
+    notice(`${path} is unreadable (${reason}); search will know less about it`);
+  };
 
-  // Ending at any instant is safe. Ending between two jobs also leaves each job's files in one place.
-  const interrupt = new AbortController();
-  const stop = (): void => interrupt.abort(new Error('interrupted; run the same command again to go on'));
-  process.once('SIGINT', stop).once('SIGTERM', stop);
-  const onProgress = progress.update.bind(progress);
-  const how = { nowMs, dryRun, copy, byFinishDate, leave, onPlanned, onProgress, onWait, signal: interrupt.signal };
-  const { added, present, earliestDate } = await addHistory(settings, paths, how).finally(() => progress.clear());
+  const { added, present, earliestDate } = await addHistory(settings, paths, {
+    nowMs,
+    dryRun,
+    copy,
+    byFinishDate,
+    leave,
+    onPlanned,
+    onUnreadable,
+    onProgress: progress.update.bind(progress),
+    onWait,
+    signal: interruption(),
+  }).finally(() => progress.clear());
 
   if (json) {
     printJson({ type: 'summary', added, present, skipped, ...(dryRun && { dryRun }) });

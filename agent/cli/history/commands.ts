@@ -10,9 +10,10 @@ export function defineHistory(program: Command): void {
   defineReport(
     history,
     'add <path...>',
-    "import history files, a flat directory or Hadoop's dated tree",
+    "import history files and Spark event logs, a flat directory or Hadoop's dated tree",
     'history add --dry-run /var/log/hadoop/history',
     'history add --copy --by-finish-date /mnt/old-cluster/done',
+    'history add --copy hdfs:///spark-logs',
   )
     .option('-n, --dry-run', 'say what would be added, and change nothing')
     .option('--copy', 'leave the originals in place')
@@ -51,9 +52,21 @@ export function defineHistory(program: Command): void {
     'history show job_1700000000000_0042 --conf',
   )
     .option('--tracker <host>', 'choose between jobs of two trackers that have the same id')
+    .option('--attempt <number>', 'choose an attempt of a Spark application, not its last')
     .addOption(new Option('--raw', 'print the history file').conflicts(['conf', 'json']))
     .addOption(new Option('--conf', 'print the configuration file').conflicts('json'))
     .action(lazy(() => import('./show.js'), 'show'));
+
+  defineReport(
+    history,
+    'restore <job> <directory>',
+    "copy a job's files out under their original names, for a history server to show",
+    'history restore application_1700000000000_0042 hdfs:///spark-logs',
+    'history restore job_1700000000000_0042 /tmp/job-42',
+  )
+    .option('--tracker <host>', 'choose between jobs of two trackers that have the same id')
+    .option('--attempt <number>', 'only this attempt of a Spark application')
+    .action(lazy(() => import('./restore.js'), 'restore'));
 
   defineReport(history, 'retire', 'remove the days that are older than history.retainFor', 'history retire --dry-run')
     .option('-n, --dry-run', 'say what would be removed, and change nothing')

@@ -2,13 +2,13 @@ import { retireHistory } from '../../history/retire.js';
 import { count, formatDuration } from '../../text/format.js';
 import { type CommonOptions, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
-import { onWait } from './streams.js';
+import { interruption, onWait } from './streams.js';
 
 export async function retire(options: CommonOptions & { dryRun?: boolean }): Promise<void> {
   const settings = loadSettings(options);
   const { json, dryRun } = options;
   let days = 0;
-  for await (const day of retireHistory(settings, { nowMs: Date.now(), dryRun, onWait })) {
+  for await (const day of retireHistory(settings, { nowMs: Date.now(), dryRun, onWait, signal: interruption() })) {
     days++;
     if (json) {
       printJson({ ...day, ...(dryRun && { dryRun }) });

@@ -1,9 +1,10 @@
+import type { Status } from '../../history/job.js';
 import { type ArchivedJob, searchHistory } from '../../history/search.js';
 import { nameBytes } from '../../linux/names.js';
 import { type Filters, historyQueryOf } from '../../reports/history.js';
 import { formatTime } from '../../text/format.js';
 import { printable } from '../../text/printable.js';
-import { type Cell, type CommonOptions, notice, print, printJson, printTable } from '../output.js';
+import { type Cell, type Colour, type CommonOptions, notice, print, printJson, printTable } from '../output.js';
 import { loadSettings } from './settings.js';
 import { drained } from './streams.js';
 
@@ -13,7 +14,8 @@ interface Options extends CommonOptions, Filters {
   null?: boolean;
 }
 
-const HEADINGS = ['FINISHED', 'JOB', 'USER', 'STATUS', 'QUEUE', 'NAME'];
+const HEADINGS = ['FINISHED', 'JOB', 'ATTEMPT', 'USER', 'STATUS', 'QUEUE', 'NAME'];
+const COLOURS: Partial<Record<Status, Colour>> = { SUCCEEDED: 'green', UNKNOWN: 'yellow' };
 /** A table is aligned a page at a time, so that a long one starts at once. */
 const PAGE_ROWS = 1000;
 
@@ -31,7 +33,10 @@ export async function search(options: Options): Promise<void> {
         printJson(job);
       } else if (options.paths) {
         printPaths(job, options);
-      } else if (rows.push(rowOf(job)) === PAGE_ROWS) {
+      } else {
+        rows.push(rowOf(job));
+      }
+      if (rows.length === PAGE_ROWS) {
         printPage();
       }
       if (process.stdout.writableNeedDrain) {
@@ -51,9 +56,9 @@ export async function search(options: Options): Promise<void> {
   }
 }
 
-function rowOf({ finishTime, job, user, status, queue, name }: ArchivedJob): Cell[] {
-  const colour = status === 'SUCCEEDED' ? 'green' : status === 'UNKNOWN' ? 'yellow' : 'red';
-  return [finishTime ? formatTime(Date.parse(finishTime)) : '-', job, user, { text: status, colour }, queue, name];
+function rowOf({ finishTime, job, attempt, user, status, queue, name }: ArchivedJob): Cell[] {
+  const finished = finishTime ? formatTime(Date.parse(finishTime)) : '-';
+  return [finished, job, attempt ?? '', user, { text: status, colour: COLOURS[status] ?? 'red' }, queue, name];
 }
 
 function printPaths({ path, confPath }: ArchivedJob, options: Options): void {

@@ -2,7 +2,7 @@ import { type Problem, verifyHistory } from '../../history/verify.js';
 import { count } from '../../text/format.js';
 import { type CommonOptions, Progress, print, printJson } from '../output.js';
 import { loadSettings } from './settings.js';
-import { onWait } from './streams.js';
+import { interruption, onWait } from './streams.js';
 
 export async function verify(options: CommonOptions & { repair?: boolean }): Promise<void> {
   const { json, repair } = options;
@@ -15,11 +15,13 @@ export async function verify(options: CommonOptions & { repair?: boolean }): Pro
       print(`${found.path} ${found.problem}${found.repaired ? ': rebuilt' : ''}`, 'yellow');
     }
   };
-  const how = { nowMs: Date.now(), repair, onProblem, onWait, onProgress: progress.update.bind(progress) };
+  const onProgress = progress.update.bind(progress);
+  const how = { nowMs: Date.now(), repair, onProblem, onWait, onProgress, signal: interruption() };
   const result = await verifyHistory(loadSettings(options), how).finally(() => progress.clear());
 
   const { jobs, subdirectories, problems } = result;
-  const advice = problems === 0 ? '' : repair ? ', repaired' : '; run it again with --repair';
+  const outcome = repair ? ', repaired' : '; run it again with --repair';
+  const advice = problems === 0 ? '' : outcome;
   const checked = `${count(jobs, 'job')} in ${count(subdirectories, 'subdirectory', 'subdirectories')}`;
   if (json) {
     printJson({ type: 'summary', ...result });

@@ -1,0 +1,20 @@
+import { restoreJob } from '../../history/restore.js';
+import { type CommonOptions, print, printJson } from '../output.js';
+import { loadSettings } from './settings.js';
+import { interruption } from './streams.js';
+
+interface Options extends CommonOptions {
+  tracker?: string;
+  attempt?: string;
+}
+
+export async function restore(job: string, directory: string, options: Options): Promise<void> {
+  const { tracker, attempt } = options;
+  for await (const file of restoreJob(loadSettings(options), { job, tracker, attempt }, directory, interruption())) {
+    if (options.json) {
+      printJson(file);
+    } else {
+      print(`${file.wasPresent ? 'Already there:' : 'Restored'} ${file.path}`);
+    }
+  }
+}

@@ -1,0 +1,147 @@
+/**
+ * One writer at a time on HDFS, which has no locks. The directory `lock` holds one token, whose name says who has it
+ * and when they last said so. A rename fails once its source is gone, so of all who reach for one name only one gets it.
+ */
+import { createHash, randomUUID } from 'node:crypto';
+import fs from 'node:fs';
+import os from 'node:os';
+import { codeOf } from '../../linux/sys.js';
+import { exists, type Folder, listAll, ownStatus, StorageFailure } from '../storage/folder.js';
+import { isRefusal, MISSING } from './refusal.js';
+
+const LOCK = 'lock';
+const FREE = 'free';
+const HELD = /^held,([^,]*),([1-9]\d*),([^,]*),[^,]*,(\d+)$/;
+const RENEW_EVERY_MS = 15_000;
+/** Longer than a renewal's period and the longest time-out together, so that no change of the holder's is still on its way. */
+const EXPIRES_AFTER_MS = 120_000;
+
+export class HdfsLock implements AsyncDisposable {
+  private renewedMs = 0;
+  private renewal: Promise<void> | undefined;
+  private timer: NodeJS.Timeout | undefined;
+  private readonly holder = ['held', os.hostname().replace(/[^\w.-]/g, '_'), process.pid, machineId(), randomUUID()];
+
+  private constructor(
+    private readonly tokens: Folder,
+    private token: string,
+    private readonly serverNowMs: () => number,
+  ) {}
+
+  /** `done` must be a handle whose changes do not wait for `confirm`. */
+  static async take(done: Folder, serverNowMs: () => number): Promise<HdfsLock | undefined> {
+    const found = (await findToken(done)) ?? (await makeToken(done));
+    if (!found || !isAvailable(found.token, serverNowMs())) {
+      return undefined;
+    }
+    const lock = new HdfsLock(found.tokens, found.token, serverNowMs);
+    if (!(await lock.claim())) {
+      return undefined;
+    }
+    // A renewal that fails here is tried again, and reported, by the next change.
+    lock.timer = setInterval(() => void lock.confirm().catch(() => undefined), RENEW_EVERY_MS).unref();
+    return lock;
+  }
+
+  static async holder(done: Folder): Promise<string | undefined> {
+    const [, host, pid = ''] = HELD.exec((await findToken(done))?.token ?? '') ?? [];
+    return host && `process ${pid} on ${host}`;
+  }
+
+  /** Comes before each change, so that a holder that was frozen past its time changes nothing more. */
+  async confirm(): Promise<void> {
+    // The wall clock, because the monotonic one stands still while a machine is suspended.
+    if (Math.abs(Date.now() - this.renewedMs) < RENEW_EVERY_MS / 2) {
+      return;
+    }
+    this.renewal ??= this.renew().finally(() => {
+      this.renewal = undefined;
+    });
+    await this.renewal;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    clearInterval(this.timer);
+    try {
+      await this.renewal;
+      await this.tokens.rename(this.token, FREE);
+    } catch {
+      // The lock then expires, and the error that matters is the one that ended the work.
+    }
+  }
+
+  private async renew(): Promise<void> {
+    if (!(await this.claim())) {
+      throw new StorageFailure('another process has taken over the archive, as this one was silent for too long');
+    }
+  }
+
+  private async claim(): Promise<boolean> {
+    const startMs = Date.now();
+    const token = [...this.holder, this.serverNowMs()].join(',');
+    try {
+      await this.tokens.rename(this.token, token);
+    } catch (error) {
+      if (isRefusal(error, MISSING)) {
+        return false;
+      }
+      throw error;
+    }
+    this.token = token;
+    this.renewedMs = startMs;
+    return true;
+  }
+}
+
+async function findToken(done: Folder): Promise<{ tokens: Folder; token: string } | undefined> {
+  const tokens = await done.enter(LOCK);
+  const items = tokens ? await listAll(tokens) : [];
+  const token = items.find(({ name }) => name === FREE || HELD.test(name))?.name;
+  return tokens && token !== undefined ? { tokens, token } : undefined;
+}
+
+/** `lock` appears with its token in it, and only if there is none, so there are never two tokens. */
+async function makeToken(done: Folder): ReturnType<typeof findToken> {
+  const model = await ownStatus(done);
+  const draftName = `temp-lock-${randomUUID()}`;
+  using draft = await done.makeFolder(draftName, model);
+  await draft.makeFolder(FREE, model);
+  // Somebody may have removed the token by hand, and left the directory.
+  await done.removeFolder(LOCK);
+  try {
+    await done.rename(draftName, LOCK);
+  } catch (error) {
+    await draft.removeFolder(FREE);
+    await done.removeFolder(draftName);
+    if (!(await exists(done, LOCK))) {
+      throw error;
+    }
+  }
+  return await findToken(done);
+}
+
+function isAvailable(token: string, serverNowMs: number): boolean {
+  const [, , pid, machine, renewedMs] = HELD.exec(token) ?? [];
+  if (pid === undefined) {
+    return true;
+  }
+  const hasExpired = Math.abs(serverNowMs - Number(renewedMs)) > EXPIRES_AFTER_MS;
+  return hasExpired || (machine === machineId() && hasEnded(Number(pid)));
+}
+
+/** The same for processes whose pids mean the same. */
+function machineId(): string {
+  const boot = fs.readFileSync('/proc/sys/kernel/random/boot_id', 'latin1');
+  const pidNamespace = fs.readlinkSync('/proc/self/ns/pid');
+  return createHash('sha256').update(boot).update(pidNamespace).digest('hex').slice(0, 16);
+}
+
+function hasEnded(pid: number): boolean {
+  try {
+    // Signal 0 is not sent: it only asks.
+    process.kill(pid, 0);
+    return false;
+  } catch (error) {
+    return codeOf(error) === 'ESRCH';
+  }
+}

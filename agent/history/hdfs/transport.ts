@@ -1,0 +1,87 @@
+/** One HTTP exchange. It uses `node:http`, because `fetch` fails on the `100 Continue` that a data node sends unasked. */
+import { once } from 'node:events';
+import http from 'node:http';
+import { pipeline } from 'node:stream/promises';
+import { formatBytes, formatDuration } from '../../text/format.js';
+import type { Content } from '../storage/folder.js';
+
+/** A page of a listing is under 1 MiB unless `dfs.ls.limit` is raised, and files are read in pieces. */
+const MAX_ANSWER_BYTES = 64 * 2 ** 20;
+
+export interface Request {
+  method: string;
+  url: URL;
+  headers: Record<string, string>;
+  content?: Content;
+  /** Certificates to trust in place of Node's own. */
+  ca?: Buffer;
+  timeoutMs: number;
+  signal?: AbortSignal;
+}
+
+export interface Answer {
+  status: number;
+  headers: http.IncomingHttpHeaders;
+  body: Buffer;
+}
+
+/** What was being uploaded could not be read. That is no fault of the server's. */
+export class ContentFailure extends Error {}
+
+/** An object, so that a test can stand between the archive and the network. */
+export const transport = { send };
+
+async function send({ method, url, headers, content, ca, timeoutMs, signal }: Request): Promise<Answer> {
+  const client = url.protocol === 'https:' ? await import('node:https') : http;
+  const request = client.request(url, { method, headers, ca, signal });
+  let failure: Error | undefined;
+  const fail = (error: Error): void => {
+    failure ??= error;
+    request.destroy(error);
+  };
+  // An upload restarts the clock with each piece that the server takes. An answer that only trickles does not.
+  const timer = setTimeout(() => fail(new Error(`no answer in ${formatDuration(timeoutMs)}`)), timeoutMs);
+  async function* upload(pieces: Content): AsyncGenerator<Buffer> {
+    try {
+      for await (const piece of pieces()) {
+        timer.refresh();
+        yield piece;
+      }
+    } catch (error) {
+      fail(new ContentFailure('cannot read what is to be uploaded', { cause: error }));
+      throw error;
+    }
+  }
+  // The error reaches the caller through the answer, or through the wait for it.
+  request.on('error', () => undefined);
+  try {
+    const answered = once(request, 'response') as Promise<[http.IncomingMessage]>;
+    if (content) {
+      pipeline(upload(content), request).catch(() => undefined);
+    } else {
+      request.end();
+    }
+    const [response] = await answered;
+    return { status: response.statusCode ?? 0, headers: response.headers, body: await readBody(response) };
+  } catch (error) {
+    throw failure ?? error;
+  } finally {
+    clearTimeout(timer);
+    if (!request.writableEnded) {
+      request.destroy();
+    }
+  }
+}
+
+async function readBody(response: AsyncIterable<Buffer>): Promise<Buffer> {
+  const pieces: Buffer[] = [];
+  let lengthBytes = 0;
+  for await (const piece of response) {
+    lengthBytes += piece.length;
+    if (lengthBytes > MAX_ANSWER_BYTES) {
+      throw new Error(`its answer is over ${formatBytes(MAX_ANSWER_BYTES)}`);
+    }
+    pieces.push(piece);
+  }
+  return Buffer.concat(pieces);
+}

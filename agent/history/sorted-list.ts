@@ -1,0 +1,92 @@
+/** A list that gives its items back in order. It holds them compressed, so that a million take tens of megabytes. */
+import { deflateRawSync, inflateRawSync } from 'node:zlib';
+
+const RUN_ITEMS = 4096;
+const BLOCK_ITEMS = 128;
+
+/** Items must survive JSON. Those with equal keys come out next to each other. */
+export class SortedList<Item> {
+  length = 0;
+  private lines: string[] = [];
+  /** Each run is sorted, and packed in blocks that can be unpacked one at a time. */
+  private runs: Buffer[][] = [];
+
+  add(key: string, item: Item): void {
+    this.lines.push(`${JSON.stringify(key)}\t${JSON.stringify(item)}`);
+    this.length++;
+    if (this.lines.length === RUN_ITEMS) {
+      this.runs.push(pack(this.lines.sort()));
+      this.lines = [];
+    }
+  }
+
+  /** Empties the list, and frees its memory as it goes. */
+  *drain(): Generator<Item> {
+    const sources = [this.lines.sort().values(), ...this.runs.map(unpack)];
+    this.lines = [];
+    this.runs = [];
+    this.length = 0;
+    for (const line of mergeAll(sources)) {
+      yield JSON.parse(line.slice(line.indexOf('\t') + 1)) as Item;
+    }
+  }
+}
+
+/** Gathers neighbours that belong together. */
+export function* runsOf<Item>(
+  items: Iterable<Item>,
+  isSameRun: (a: Item, b: Item) => boolean,
+): Generator<[Item, ...Item[]]> {
+  let run: [Item, ...Item[]] | undefined;
+  for (const item of items) {
+    if (run && isSameRun(run[0], item)) {
+      run.push(item);
+      continue;
+    }
+    if (run) {
+      yield run;
+    }
+    run = [item];
+  }
+  if (run) {
+    yield run;
+  }
+}
+
+function pack(lines: string[]): Buffer[] {
+  const blocks: Buffer[] = [];
+  for (let start = 0; start < lines.length; start += BLOCK_ITEMS) {
+    const packed = deflateRawSync(lines.slice(start, start + BLOCK_ITEMS).join('\n'), { level: 1 });
+    // A copy, because zlib's result is a slice of a much larger buffer.
+    blocks.push(Buffer.from(packed));
+  }
+  return blocks;
+}
+
+function* unpack(blocks: Buffer[]): Generator<string> {
+  for (let block = blocks.shift(); block; block = blocks.shift()) {
+    yield* inflateRawSync(block).toString().split('\n');
+  }
+}
+
+function mergeAll(sources: IterableIterator<string>[]): IterableIterator<string> {
+  if (sources.length <= 1) {
+    return sources[0] ?? [].values();
+  }
+  const middle = Math.ceil(sources.length / 2);
+  return merge(mergeAll(sources.slice(0, middle)), mergeAll(sources.slice(middle)));
+}
+
+function* merge(left: Iterable<string>, right: IterableIterator<string>): Generator<string> {
+  let next = right.next();
+  for (const line of left) {
+    for (; !next.done && next.value < line; next = right.next()) {
+      yield next.value;
+    }
+    yield line;
+  }
+  if (!next.done) {
+    yield next.value;
+    yield* right;
+  }
+}

@@ -1,0 +1,115 @@
+/** All that the archive's rules ask of a place where files are kept. A local disk and HDFS each provide it. */
+import type { Range } from '../../model/file.js';
+
+export const CHUNK_BYTES = 2 ** 20;
+
+export interface Item {
+  name: string;
+  type: 'file' | 'directory' | 'other';
+}
+
+export interface Status {
+  type: Item['type'];
+  /** The same for one file, by whatever address it was reached, and for no other. */
+  identity: string;
+  lengthBytes: number;
+  mtimeMs: number;
+  /** The last change of content, owner or mode, as far as the storage records it. */
+  changedMs: number;
+  mode: number;
+  links: number;
+  /** A name, or a local id. */
+  owner: string | number;
+  group: string | number;
+}
+
+export interface StoredFile extends Disposable {
+  /** As it was when opened. */
+  readonly status: Status;
+  /** Shorter than `range` only at the file's end. */
+  read(range: Range): Promise<Buffer>;
+  /** False also where the storage will not say. */
+  hasWriter(): boolean;
+}
+
+/** Called again if an upload has to start over. */
+export type Content = () => AsyncIterable<Buffer> | Iterable<Buffer>;
+
+export interface RenameOptions {
+  to?: Folder;
+  /** Without this, a name that is taken is an error. */
+  replace?: boolean;
+}
+
+/** An open directory. Nothing reached through it is behind a link. What is missing is undefined, and is no error. */
+export interface Folder extends Disposable {
+  readonly isRemote: boolean;
+  /** In batches, so that a directory of any size takes little memory. */
+  list(): AsyncIterable<Item[]>;
+  /** Of an entry, or with an empty path of the folder itself. */
+  status(path: string): Promise<Status | undefined>;
+  enter(path: string): Promise<Folder | undefined>;
+  open(path: string): Promise<StoredFile | undefined>;
+  /** A synced file that all can read. Like `createCopy`, it is for a temporary name: a crash leaves part of it. */
+  create(name: string, content: Content): Promise<void>;
+  /** A synced file with the source's bytes, mode and mtime, and its owner where we may give files away. */
+  createCopy(name: string, source: StoredFile): Promise<void>;
+  /** Opens a subdirectory, first making it, if it is missing, with the mode and where we may the owner of `model`. */
+  makeFolder(name: string, model: Status): Promise<Folder>;
+  /** One atomic step. False, with nothing changed, if `to` is on another filesystem. */
+  rename(name: string, newName: string, options?: RenameOptions): Promise<boolean>;
+  remove(name: string): Promise<void>;
+  /** False if it is not empty. */
+  removeFolder(name: string): Promise<boolean>;
+  /** Makes the names in it outlast a power cut. */
+  sync(): Promise<void>;
+  /** Undefined if another process has it. A holder that dies does not keep it. */
+  tryLock(): Promise<AsyncDisposable | undefined>;
+  /** For people, such as "process 42". */
+  lockHolder(): Promise<string | undefined>;
+}
+
+/** The storage as a whole has failed, so that the next job would fail too. */
+export class StorageFailure extends Error {}
+
+export function isUnchanged(before: Status, now: Status | undefined): boolean {
+  return before.identity === now?.identity && before.lengthBytes === now.lengthBytes && before.mtimeMs === now.mtimeMs;
+}
+
+export async function* chunksOf(file: StoredFile, start = 0): AsyncGenerator<Buffer> {
+  const { lengthBytes } = file.status;
+  for (let offset = start; offset < lengthBytes; offset += CHUNK_BYTES) {
+    yield await file.read({ start: offset, end: Math.min(offset + CHUNK_BYTES, lengthBytes) });
+  }
+}
+
+export async function listAll(folder: Folder): Promise<Item[]> {
+  const items: Item[] = [];
+  for await (const batch of folder.list()) {
+    items.push(...batch);
+  }
+  return items;
+}
+
+export async function exists(folder: Folder, path: string): Promise<boolean> {
+  return (await folder.status(path)) !== undefined;
+}
+
+export async function ownStatus(folder: Folder): Promise<Status> {
+  const status = await folder.status('');
+  if (!status) {
+    throw new Error('the directory is no longer there');
+  }
+  return status;
+}
+
+/** Removes a directory and the files in it. False if it holds a directory, which stays. */
+export async function removeWithFiles(parent: Folder, name: string): Promise<boolean> {
+  using folder = await parent.enter(name);
+  for (const item of folder ? await listAll(folder) : []) {
+    if (item.type !== 'directory') {
+      await folder?.remove(item.name);
+    }
+  }
+  return await parent.removeFolder(name);
+}
