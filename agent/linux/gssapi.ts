@@ -30,8 +30,15 @@ let lastTurn: Promise<unknown> = Promise.resolve();
 export function negotiationToken(host: string, identity: KerberosIdentity): Promise<string> {
   // One at a time, so that a KDC that hangs holds one of Node's four pool threads and not all.
   const turn = lastTurn.then(async () => {
-    await using exchange = new Exchange((library ??= load()));
-    return await exchange.token(host, identity);
+    library ??= load();
+    await using exchange = new Exchange(library);
+    try {
+      return await exchange.token(host, identity, SPNEGO);
+    } catch (error) {
+      // SPNEGO says only that it has nothing to negotiate. Kerberos itself says why.
+      await exchange.token(host, identity, KERBEROS);
+      throw error;
+    }
   });
   lastTurn = turn.catch(() => undefined);
   return turn;
@@ -40,7 +47,8 @@ export function negotiationToken(host: string, identity: KerberosIdentity): Prom
 function load(): { bind(name: string, parameters: string): Call } {
   let loaded: ReturnType<typeof koffi.load>;
   try {
-    loaded = koffi.load(LIBRARY);
+    // Deep, so that it uses the system's OpenSSL and not the one that Node exports.
+    loaded = koffi.load(LIBRARY, { deep: true });
   } catch (error) {
     throw new Error(`${LIBRARY} is missing; install libgssapi-krb5-2, or krb5-libs`, { cause: error });
   }
@@ -63,8 +71,8 @@ class Exchange {
 
   constructor(private readonly gss: ReturnType<typeof load>) {}
 
-  async token(host: string, identity: KerberosIdentity): Promise<string> {
-    const credential = await this.acquire(identity);
+  async token(host: string, identity: KerberosIdentity, mechanism: Buffer): Promise<string> {
+    const credential = await this.acquire(identity, mechanism);
     const service = await this.importName(`HTTP@${host}`, NAME_OF_SERVICE);
     const context = this.words(0n);
     const output = this.newOutput();
@@ -75,7 +83,7 @@ class Exchange {
     );
     const unused = [0, 0, null, null, null];
     await this.check(
-      initiate(this.minor, credential, context, service, this.sized(SPNEGO), ...unused, output, null, null),
+      initiate(this.minor, credential, context, service, this.sized(mechanism), ...unused, output, null, null),
     );
     return bytesOf(output).toString('base64');
   }
@@ -86,7 +94,7 @@ class Exchange {
     }
   }
 
-  private async acquire({ keytab, principal, ticketCache }: KerberosIdentity): Promise<bigint> {
+  private async acquire({ keytab, principal, ticketCache }: KerberosIdentity, mechanism: Buffer): Promise<bigint> {
     const store: string[] = [];
     if (keytab !== undefined) {
       // Tickets from a keytab stay in this process, and the library renews them. Nobody's own cache is touched.
@@ -100,7 +108,7 @@ class Exchange {
     const texts = store.map((text) => koffi.address(this.pin(Buffer.from(`${text}\0`))));
     const set = this.words(BigInt(store.length / 2), koffi.address(this.words(...texts, 0n)));
     const name = principal === undefined ? 0n : await this.importName(principal, NAME_OF_PRINCIPAL);
-    const mechanisms = this.words(1n, koffi.address(this.sized(KERBEROS)));
+    const mechanisms = this.words(1n, koffi.address(this.sized(mechanism)));
     const credential = this.words(0n);
     this.releases.push(() => this.gss.bind('gss_release_cred', 'void *')(this.minor, credential));
     const acquire = this.gss.bind(
@@ -128,7 +136,7 @@ class Exchange {
     const text = this.newOutput();
     const display = this.gss.bind('gss_display_status', 'uint32_t, int, void *, void *, void *');
     await display(this.minor, minor || major, minor ? MECHANISM_CODE : GENERAL_CODE, null, this.words(0n), text);
-    throw new Error(bytesOf(text).toString() || `GSSAPI status ${major}`);
+    throw new Error(bytesOf(text).toString().replaceAll('\0', '') || `GSSAPI status ${major}`);
   }
 
   /** A `gss_buffer_desc` for the library to fill. */

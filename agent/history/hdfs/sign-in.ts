@@ -48,8 +48,11 @@ export class SignIn {
     try {
       return await negotiationToken(host, this.settings);
     } catch (error) {
-      const { keytab } = this.settings;
-      const advice = keytab === undefined ? 'run kinit, or set history.hdfs.keytab' : `the keytab is ${keytab}`;
+      const { keytab, principal = 'a principal' } = this.settings;
+      const advice =
+        keytab === undefined
+          ? 'run kinit, or set history.hdfs.keytab'
+          : `check that ${keytab} holds ${principal}, and that the KDC answers`;
       throw new StorageFailure(`${host} asks for Kerberos: ${messageOf(error)}; ${advice}`, { cause: error });
     }
   }

@@ -1,0 +1,302 @@
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { parseHdfsLocation } from '../../agent/config/history-location.js';
+import { nameNodesOf } from '../../agent/history/hdfs/addresses.js';
+import { createFolder } from '../../agent/history/storage/open.js';
+import { FakeHdfs, remoteError } from './fake-hdfs.js';
+import { makeJob, readTree, Site, temporaryDirectory, writeFiles } from './fixtures.js';
+
+const JOBS = [1, 2, 3].map((serial) => makeJob(serial, { name: 'a+b %2D é;&' }));
+const IDS = JOBS.map(({ id }) => id).reverse();
+const FILES = Object.assign({}, ...JOBS.map(({ files }) => files));
+/** For tests whose time-outs are to run out. No request that is to succeed comes under it. */
+const IMPATIENT = { timeout: 200 };
+
+async function filledSite(settings = {}) {
+  const hdfs = await new FakeHdfs().listen();
+  const site = new Site(settings, hdfs);
+  site.put(...JOBS);
+  return { hdfs, site };
+}
+
+describe('requests', () => {
+  test('a move within one HDFS is a rename, listings come in pages, and a search reads no job', async () => {
+    const { hdfs, site } = await filledSite({ maxFilesPerDirectory: 4 });
+    hdfs.pageSize = 2;
+    const { ino } = fs.statSync(path.join(site.incoming, JOBS[2].history));
+    await site.maintain();
+    hdfs.exchanges.length = 0;
+    const found = await site.search();
+    expect(found.map(({ job }) => job)).toEqual(IDS);
+    expect(fs.statSync(found[0].path).ino).toBe(ino);
+    const listed = hdfs.exchanges.filter(({ op }) => op === 'LISTSTATUS_BATCH').map(({ file }) => path.basename(file));
+    expect(new Set(listed)).toEqual(new Set(['done', '2024-03-10--0001']));
+    expect(hdfs.exchanges.filter(({ file }) => file.includes('job_'))).toEqual([]);
+  });
+
+  test.for(['to', 'from'])('a move %s HDFS keeps bytes, mode and mtime', async (direction) => {
+    const { site } = await filledSite();
+    Object.assign(site.settings, direction === 'to' ? { incoming: site.incoming } : { done: site.done });
+    const content = 'history '.repeat(400_000);
+    writeFiles(site.incoming, { [JOBS[2].history]: content }, 1_234_567_890_000);
+    fs.chmodSync(path.join(site.incoming, JOBS[2].history), 0o640);
+    await site.maintain();
+    const [{ path: file }] = await site.search();
+    expect(fs.readFileSync(file, 'utf8') === content).toBe(true);
+    expect(fs.statSync(file).mode & 0o777).toBe(0o640);
+    expect(Math.floor(fs.statSync(file).mtimeMs)).toBe(1_234_567_890_000);
+    expect(readTree(site.incoming)).toEqual({});
+  });
+
+  test('two name nodes change places in the middle of an import', async () => {
+    const { hdfs: first, site } = await filledSite();
+    const second = await new FakeHdfs().listen();
+    second.state = 'standby';
+    const both = `webhdfs://${second.address},${first.address}`;
+    first.beforeChange = () => {
+      if (fs.readdirSync(site.incoming).length < 5) {
+        first.state = 'standby';
+        second.state = 'active';
+      }
+    };
+    Object.assign(site.settings, { incoming: both + site.incoming, done: both + site.done });
+    expect(await site.addIncoming()).toMatchObject({ added: 3, left: [] });
+    expect(first.state).toBe('standby');
+    expect(await site.verify()).toEqual([]);
+  });
+
+  test.for(['RENAME', 'CREATE', 'MKDIRS', 'OPEN', 'DELETE'])(
+    'a %s whose answer is lost is done once',
+    async (lostOp) => {
+      const { hdfs, site } = await filledSite({ maxFilesPerDirectory: 4 });
+      const lost = new Set<string>();
+      hdfs.intercept = ({ op, file }, proceed) => {
+        const answer = proceed();
+        const isLost = op === lostOp && answer.status === 200 && !lost.has(file);
+        return isLost && lost.add(file) ? 'reset' : answer;
+      };
+      expect(await site.addIncoming()).toMatchObject({ added: 3, left: [] });
+      expect(lost.size).toBeGreaterThan(0);
+      hdfs.intercept = undefined;
+      expect(await site.ids()).toEqual(IDS);
+      expect(site.list('lock')).toEqual(['free']);
+    },
+  );
+
+  test('safe mode is waited out', async () => {
+    const { hdfs, site } = await filledSite();
+    hdfs.state = 'safe mode';
+    hdfs.intercept = ({ op }, proceed) => {
+      const answer = proceed();
+      hdfs.state = op === 'MKDIRS' ? 'active' : hdfs.state;
+      return answer;
+    };
+    expect(await site.maintain()).toMatchObject({ added: 3 });
+  });
+
+  const page = (status: number, body: string) => ({ status, headers: {}, body: Buffer.from(body) });
+  test.for<[string, Parameters<FakeHdfs['intercept']>[1] | (() => 'hang'), string]>([
+    ['hangs', () => 'hang', 'no answer in 200ms'],
+    [
+      'is in safe mode',
+      () => remoteError('SafeModeException', `Name node is in safe mode, ${Math.random()}`),
+      'safe mode',
+    ],
+    ['is a web page', () => page(200, '<html>Welcome</html>'), 'is not WebHDFS'],
+    ['is something else', () => page(404, '<h1>No such page</h1>'), 'HTTP 404 No such page'],
+    [
+      'refuses us',
+      () => remoteError('AccessControlException', 'Permission denied: user=x'),
+      'Permission denied: user=x',
+    ],
+  ])('a server that %s is reported once, with its address, and nothing moves', async ([, answer, message]) => {
+    const { hdfs, site } = await filledSite();
+    site.settings.hdfs = message.includes('200ms') || message === 'safe mode' ? IMPATIENT : {};
+    hdfs.intercept = answer;
+    await site.maintain();
+    await site.maintain();
+    expect(site.reports).toHaveLength(1);
+    expect(site.reports[0].reason).toContain(hdfs.address);
+    expect(site.reports[0].reason).toMatch(
+      site.settings.hdfs === IMPATIENT ? new RegExp(`${message}|no answer`) : message,
+    );
+    expect(readTree(site.incoming)).toEqual(FILES);
+  });
+
+  test('a pass that waits for a hung server ends when it is told to', async () => {
+    const { hdfs, site } = await filledSite({ hdfs: { timeout: 60_000 } });
+    const abort = new AbortController();
+    hdfs.intercept = () => {
+      abort.abort();
+      return 'hang';
+    };
+    expect(await site.maintain({ signal: abort.signal })).toMatchObject({ added: 0 });
+    expect(hdfs.exchanges).toHaveLength(1);
+    expect(site.reports).toEqual([]);
+  });
+
+  test('an upload that arrives short, or over quota, removes no original', async () => {
+    const { hdfs, site } = await filledSite();
+    site.settings.incoming = site.incoming;
+    hdfs.intercept = ({ op, file, isDataNode }, proceed) => {
+      const answer = proceed();
+      if (op === 'CREATE' && isDataNode && file.includes('temp-copy')) {
+        fs.truncateSync(file, 3);
+      }
+      return answer;
+    };
+    expect((await site.addIncoming()).left).toMatchObject(
+      JOBS.map(() => ({ reason: expect.stringContaining('has 3 bytes') })),
+    );
+    hdfs.intercept = ({ op }, proceed) =>
+      op === 'CREATE' ? remoteError('DSQuotaExceededException', 'quota') : proceed();
+    await expect(site.addIncoming()).rejects.toThrow('DSQuotaExceededException');
+    expect(readTree(site.incoming)).toEqual(FILES);
+  });
+
+  test('a rename between encryption zones becomes a copy', async () => {
+    const { hdfs, site } = await filledSite();
+    hdfs.intercept = ({ op, file }, proceed) =>
+      op === 'RENAME' && file.startsWith(site.incoming)
+        ? remoteError('IOException', `${file} can't be moved into an encryption zone.`)
+        : proceed();
+    expect(await site.addIncoming()).toMatchObject({ added: 3, left: [] });
+    expect(readTree(site.incoming)).toEqual({});
+  });
+
+  test('the archive under another address of its cluster is not taken for a second copy', async () => {
+    const { site } = await filledSite();
+    await site.maintain();
+    const alias = await new FakeHdfs().listen();
+    const { left } = await site.add([`${alias.location}${site.done}/2024-03-10--0000`]);
+    expect(left.filter(({ reason }) => reason.includes("the archive's own file"))).toHaveLength(3);
+    expect(await site.ids()).toEqual(IDS);
+  });
+
+  test('TLS needs a certificate that we trust, and is not given up for a data node', async () => {
+    const directory = temporaryDirectory();
+    const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=nn';
+    execFileSync('openssl', [...request.split(' '), '-addext', 'subjectAltName=IP:127.0.0.1'], {
+      cwd: directory,
+      stdio: 'pipe',
+    });
+    const hdfs = await new FakeHdfs().listen(readTree(directory));
+    const site = new Site({}, hdfs);
+    site.put(...JOBS);
+    await expect(site.addIncoming()).rejects.toThrow(/self.signed certificate.*caFile/);
+    site.settings.hdfs = { caFile: `${directory}/cert` };
+    expect(await site.addIncoming()).toMatchObject({ added: 3 });
+    hdfs.intercept = ({ op }, proceed) =>
+      op === 'OPEN' ? { ...page(307, ''), headers: { location: `http://${hdfs.address}/` } } : proceed();
+    await expect(site.search()).rejects.toThrow('does not use TLS');
+  });
+});
+
+describe('the lock', () => {
+  async function archive() {
+    const hdfs = new FakeHdfs().withoutSockets();
+    const site = new Site({}, hdfs);
+    return { hdfs, site, open: () => createFolder(site.settings.done, {}) };
+  }
+
+  test('goes to one of many who ask at once, even the first time, and then to the next', async () => {
+    const { site, open } = await archive();
+    for (let round = 0; round < 3; round++) {
+      const locks = await Promise.all(Array.from({ length: 6 }, async () => (await open()).tryLock()));
+      expect(locks.filter(Boolean)).toHaveLength(1);
+      await locks.find(Boolean)[Symbol.asyncDispose]();
+      expect(fs.readdirSync(site.done, { recursive: true })).toEqual(['lock', 'lock/free']);
+    }
+  });
+
+  test('expires by the server’s clock, and its old holder then changes nothing', async () => {
+    const { hdfs, site, open } = await archive();
+    const [frozen, next] = [await open(), await open()];
+    const lost = await frozen.tryLock();
+    hdfs.clockAheadMs = 60_000;
+    expect(await next.tryLock()).toBeUndefined();
+    expect(await next.lockHolder()).toContain(`process ${process.pid} on `);
+    vi.setSystemTime(Date.now() + 70_000);
+    onTestFinished(() => void vi.useRealTimers());
+    await using taken = await next.tryLock();
+    expect(taken).toBeDefined();
+    await expect(frozen.create('file', () => [])).rejects.toThrow('taken over');
+    await lost[Symbol.asyncDispose]();
+    expect(site.list('lock')).toEqual([expect.stringMatching(/^held,/)]);
+  });
+
+  test('is kept by a holder that goes on working', async () => {
+    const { open } = await archive();
+    const holder = await open();
+    await using lock = await holder.tryLock();
+    expect(lock).toBeDefined();
+    onTestFinished(() => void vi.useRealTimers());
+    for (let minutes = 0; minutes < 5; minutes++) {
+      vi.setSystemTime(Date.now() + 60_000);
+      await holder.status('');
+      await holder.remove('nothing');
+    }
+    expect(await (await open()).tryLock()).toBeUndefined();
+  });
+
+  test.for(['held by a process of this machine that has ended', 'without its token'])(
+    '%s is free at once',
+    async (how) => {
+      const { site, open } = await archive();
+      const first = await (await open()).tryLock();
+      const token = `${site.done}/lock/${site.list('lock')[0]}`;
+      if (how.startsWith('held')) {
+        const ended = execFileSync('sh', ['-c', 'echo $$'], { encoding: 'utf8' }).trim();
+        fs.renameSync(token, token.replace(`,${process.pid},`, `,${ended},`));
+      } else {
+        fs.rmdirSync(token);
+      }
+      await first[Symbol.asyncDispose]();
+      await using second = await (await open()).tryLock();
+      expect(second).toBeDefined();
+    },
+  );
+});
+
+describe('addresses', () => {
+  const pair = {
+    'fs.defaultFS': 'hdfs://prod',
+    'dfs.nameservices': 'prod, other',
+    'dfs.ha.namenodes.prod': 'a, b',
+    'dfs.namenode.rpc-address.prod.a': 'nn1:8020',
+    'dfs.namenode.rpc-address.prod.b': 'nn2:8020',
+    'dfs.namenode.http-address.prod.a': '0.0.0.0:50070',
+    'dfs.namenode.https-address.prod.b': 'web2:50470',
+    'dfs.namenode.rpc-address.other': 'nn3:9000',
+  };
+  const single = { 'fs.defaultFS': 'hdfs://nn:9000/', 'dfs.namenode.http-address': 'web:1234' };
+  const confWith = (values: object): string => {
+    const directory = temporaryDirectory();
+    const properties = Object.entries(values).map(
+      ([name, value]) => `<property><name>${name}</name><value>${value}</value></property>`,
+    );
+    writeFiles(directory, { 'hdfs-site.xml': `<configuration>${properties.join('')}</configuration>` });
+    return directory;
+  };
+
+  test.for<[string, object, string[]]>([
+    ['hdfs:///x', pair, ['http://nn1:50070', 'http://nn2:9870']],
+    ['hdfs://nn2/x', pair, ['http://nn1:50070', 'http://nn2:9870']],
+    ['webhdfs://prod/x', pair, ['http://nn1:50070', 'http://nn2:9870']],
+    ['hdfs://prod/x', { ...pair, 'dfs.http.policy': 'HTTPS_ONLY' }, ['https://nn1:9871', 'https://web2:50470']],
+    ['hdfs://other/x', pair, ['http://nn3:9870']],
+    ['hdfs:/x', single, ['http://web:1234']],
+    ['hdfs://elsewhere:9000/x', single, ['http://elsewhere:9870']],
+    ['swebhdfs://a:1,[::1]/x', {}, ['https://a:1', 'https://[::1]:9871']],
+  ])('%s is resolved', ([location, values, origins]) => {
+    expect(nameNodesOf(parseHdfsLocation(location), { hadoopConf: confWith(values) })).toEqual(origins);
+  });
+
+  test('hdfs:/// without a cluster in the configuration says what to write', () => {
+    const resolve = (hadoopConf: string) => () => nameNodesOf(parseHdfsLocation('hdfs:///x'), { hadoopConf });
+    expect(resolve(temporaryDirectory())).toThrow('set history.hdfs.hadoopConf');
+    expect(resolve(confWith({}))).toThrow('fs.defaultFS');
+  });
+});
