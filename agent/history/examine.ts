@@ -21,8 +21,14 @@ export interface Candidate {
   unreadable?: string;
 }
 
+export interface ExamineOptions {
+  nowMs: number;
+  /** For a count of the jobs that are ready: a history whose name shows that it is finished is not read. */
+  onlyCounts?: boolean;
+}
+
 /** Throws `StillWritten` for a job that may be running. */
-export async function examine(folder: Folder, group: Group, nowMs: number): Promise<Candidate> {
+export async function examine(folder: Folder, group: Group, { nowMs, onlyCounts }: ExamineOptions): Promise<Candidate> {
   const files = group.names.map(unrenamed);
   for (const name of group.names.filter(isRolling)) {
     const stage = stageOf(await listMembers(folder, name));
@@ -35,7 +41,8 @@ export async function examine(folder: Folder, group: Group, nowMs: number): Prom
   }
   let unreadable: string | undefined;
   const entries = await describeJob(folder, files, async (history, depth) => {
-    const claims = await readIfIdle(history, depth);
+    const hasFinalName = history.name.writer === 'spark' || claimsInName(history.name).status !== undefined;
+    const claims = onlyCounts && hasFinalName ? {} : await readIfIdle(history, depth);
     unreadable ??= claims.unreadable;
     return claims;
   });

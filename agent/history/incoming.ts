@@ -21,6 +21,7 @@ const RETRY_REMOVAL_AFTER_MS = 3_600_000;
 export interface IncomingOptions {
   nowMs: number;
   jumps: Jump[];
+  dryRun: boolean;
   signal: AbortSignal | undefined;
   /** It is read for what the pass before found, and then replaced. */
   memory: Pick<HistoryMemory, 'refused' | 'quiet'>;
@@ -42,11 +43,12 @@ export class Incoming implements Disposable {
     private readonly settings: HistorySettings,
     private readonly options: IncomingOptions,
   ) {
-    const { nowMs, signal } = options;
+    const { nowMs, signal, dryRun } = options;
     this.folders = new SourceFolders({ hdfs: settings.hdfs, signal });
     this.refusals = new Refusals(this.folders);
     this.run = new IntakeRun({
       nowMs,
+      onlyCounts: dryRun,
       pace: new Pace(signal),
       folders: this.folders,
       width: widthAmong([settings.incoming, settings.done]),
@@ -62,9 +64,10 @@ export class Incoming implements Disposable {
   }
 
   async takeInto(destination: Destination): Promise<void> {
-    const { memory, nowMs } = this.options;
-    if (memory.quiet && (await isStillQuiet(memory.quiet, this.folders, nowMs))) {
+    const { memory, nowMs, dryRun } = this.options;
+    if (memory.quiet?.dryRun === dryRun && (await isStillQuiet(memory.quiet, this.folders, nowMs))) {
       this.skipped = memory.quiet.skipped;
+      this.run.added = memory.quiet.planned;
       return;
     }
     memory.quiet = undefined;
@@ -74,10 +77,11 @@ export class Incoming implements Disposable {
     await this.refusals.recall(memory.refused, nowMs);
     await takeIn(this.run, this.withoutRefused(found.groups()), found.length, destination);
     memory.refused = await this.refusals.toRemember();
-    if (destination.writer) {
+    if (!dryRun) {
       await records.save();
-      memory.quiet = await this.watch.conclude(this.folders, { nowMs, skipped: this.skipped });
     }
+    const outcome = { dryRun, skipped: this.skipped, planned: dryRun ? this.added : 0 };
+    memory.quiet = await this.watch.conclude(this.folders, nowMs, outcome);
   }
 
   [Symbol.dispose](): void {

@@ -3,13 +3,13 @@ import type { Pace } from '../linux/pace.js';
 import { codeOf } from '../linux/sys.js';
 import { messageOf } from '../text/errors.js';
 import { StillWritten } from './copy.js';
+import type { ExamineOptions } from './examine.js';
 import type { Entry } from './job.js';
 import { type Group, type Left, mainPath, type SourceFolders } from './sources.js';
 import { type Folder, StorageFailure } from './storage/folder.js';
 import type { Move } from './transfer.js';
 
-export interface IntakeOptions {
-  nowMs: number;
+export interface IntakeOptions extends ExamineOptions {
   byFinishDate?: boolean;
   pace: Pace;
   folders: SourceFolders;

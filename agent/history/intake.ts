@@ -56,7 +56,7 @@ async function examineAll(run: IntakeRun, groups: Iterable<Group>, files: number
   for (const batch of batchesOf(groups, run.options.width)) {
     await together(batch, (group) => {
       examined += group.names.length;
-      return run.attempt(group, async (from) => candidates.add(await examine(from, group, run.options.nowMs)));
+      return run.attempt(group, async (from) => candidates.add(await examine(from, group, run.options)));
     });
     await run.pause('Reading', examined, files);
   }

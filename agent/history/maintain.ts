@@ -120,10 +120,11 @@ class Turn {
   }
 
   private async takeIncoming(destination: Destination): Promise<void> {
-    const { nowMs, jumps = [], signal } = this.options;
+    const { nowMs, jumps = [], dryRun = false, signal } = this.options;
     using incoming = new Incoming(this.settings, {
       nowMs,
       jumps,
+      dryRun,
       signal,
       memory: this.memory,
       onProblem: ({ path, reason }) =>

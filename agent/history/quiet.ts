@@ -7,10 +7,17 @@ import { isUnchanged, type Status, StorageFailure } from './storage/folder.js';
 const MTIME_GRAIN_MS = 2000;
 const LONGEST_QUIET_MS = 600_000;
 
-export interface Quiet {
+/** What each pass would count again. */
+interface Outcome {
+  dryRun: boolean;
+  skipped: number;
+  /** The jobs that a dry run would add. */
+  planned: number;
+}
+
+export interface Quiet extends Outcome {
   sinceMs: number;
   untilMs: number;
-  skipped: number;
   directories: { directory: Directory; status: Status }[];
 }
 
@@ -46,7 +53,7 @@ export class QuietWatch {
     this.untilMs = Math.min(this.untilMs, dueMs);
   }
 
-  async conclude(folders: SourceFolders, pass: { nowMs: number; skipped: number }): Promise<Quiet | undefined> {
+  async conclude(folders: SourceFolders, nowMs: number, outcome: Outcome): Promise<Quiet | undefined> {
     for (const directory of this.needsAnotherLook ? [] : this.running) {
       const status = await statusOf(directory, folders);
       if (!status) {
@@ -57,8 +64,8 @@ export class QuietWatch {
     if (this.needsAnotherLook) {
       return undefined;
     }
-    const untilMs = Math.min(this.untilMs, pass.nowMs + LONGEST_QUIET_MS);
-    return { sinceMs: pass.nowMs, untilMs, skipped: pass.skipped, directories: this.directories };
+    const untilMs = Math.min(this.untilMs, nowMs + LONGEST_QUIET_MS);
+    return { ...outcome, sinceMs: nowMs, untilMs, directories: this.directories };
   }
 }
 

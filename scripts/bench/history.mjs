@@ -1,26 +1,24 @@
 // The history archive against `find` and `mv` on a flat directory, each as a whole process.
-import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
+import { benchHdfs } from './history-hdfs.mjs';
+import { fileNames, finishMs, median, run, USER } from './history-jobs.mjs';
 
-const DAY_MS = 86_400_000;
-const FIRST_MS = Date.parse('2024-01-01');
 const DAYS = 365;
-const USERS = 200;
-const USER = 'user042';
-const RUNS = 5;
+const HDFS_JOBS = 20_000;
 const SMALL_SHARE = 1 / 5;
 
-// Loaded into the command line for one untimed run, to learn its peak memory and the indexes that it reads.
-const PROBE = `
+// Loaded into the command line, to learn its peak memory and, in an untimed run, the indexes that it reads.
+const MEMORY_PROBE = `
   import fs from 'node:fs';
-  const { readSync } = fs;
   const files = new Set();
-  fs.readSync = (fd, ...rest) => (files.add(fs.readlinkSync('/proc/self/fd/' + fd)), readSync(fd, ...rest));
   process.on('exit', () => {
     const peakKiB = Number(/VmHWM:\\s*(\\d+)/.exec(fs.readFileSync('/proc/self/status', 'utf8'))[1]);
     fs.writeSync(2, JSON.stringify({ peakKiB, indexes: [...files].filter((file) => file.endsWith('index')) }));
   });`;
+const READ_PROBE = `${MEMORY_PROBE}
+  const { readSync } = fs;
+  fs.readSync = (fd, ...rest) => (files.add(fs.readlinkSync('/proc/self/fd/' + fd)), readSync(fd, ...rest));`;
 
 /** `directory` needs room for twice `jobs` inodes and a fifth more. What this puts there, it removes. */
 export async function benchHistory({ directory, cli, jobs }) {
@@ -38,7 +36,7 @@ export async function benchHistory({ directory, cli, jobs }) {
       throw new Error(`search found ${search.lines} jobs, and find ${find.lines}`);
     }
     const peakMiB = site.probe(['search', '--user', USER, '--json']).peakKiB / 1024;
-    const date = new Date(finishMs(Math.floor(jobs / 2), jobs)).toISOString().slice(0, 10);
+    const date = new Date(finishMs(Math.floor(jobs / 2), jobs / DAYS)).toISOString().slice(0, 10);
     const indexes = site.probe(['search', '--since', date, '--until', date]).indexes.map((file) => path.basename(file));
     const growth = full.addSeconds / jobs / (small.addSeconds / smallJobs);
     const [searchRatio, addRatio] = [find.seconds / search.seconds, full.mvSeconds / full.addSeconds];
@@ -76,13 +74,20 @@ export async function benchHistory({ directory, cli, jobs }) {
         target: 'linear: at most 1.5x',
         met: growth <= 1.5,
       },
+      {
+        what: `history add, ${among}, peak memory`,
+        measured: `${full.peakMiB.toFixed(0)} MiB`,
+        target: 'at most 200 MiB',
+        met: full.peakMiB <= 200,
+      },
+      await benchHdfs({ directory: path.join(base, 'hdfs'), cli, jobs: HDFS_JOBS, jobsPerDay: jobs / DAYS }),
     ];
   } finally {
     run('rm', ['-rf', base]);
   }
 }
 
-/** The files are empty: `find` and `mv` read none, and these names say all that the archive needs. */
+/** The files are empty: `find` and `mv` read none. The import opens each history, and then goes by its name. */
 function prepare(base, cli, jobs) {
   const [flat, moved, config] = ['flat', 'moved', 'agent.config.json'].map((name) => path.join(base, name));
   for (const folder of [flat, moved]) {
@@ -90,17 +95,12 @@ function prepare(base, cli, jobs) {
   }
   fs.writeFileSync(config, JSON.stringify({ history: { incoming: 'incoming', done: 'done' } }));
   for (let serial = 0; serial < jobs; serial++) {
-    const job = `job_${FIRST_MS}_${String(serial + 1).padStart(4, '0')}`;
-    const user = `user${String(serial % USERS).padStart(3, '0')}`;
-    const finish = finishMs(serial, jobs);
-    const fields = [finish - 90_000, user, `daily+report+${serial % 997}`, finish, 12, 3, 'SUCCEEDED', 'default'];
-    for (const name of [`${job}-${fields.join('-')}-${finish - 80_000}.jhist`, `${job}_conf.xml`]) {
+    for (const name of fileNames(serial, jobs / DAYS)) {
       fs.closeSync(fs.openSync(`${flat}/${name}`, 'wx'));
     }
   }
   const history = (args, flags = []) => run(process.execPath, [...flags, cli, 'history', ...args, '--config', config]);
-  const probe = (args) =>
-    JSON.parse(history(args, ['--import', `data:text/javascript,${encodeURIComponent(PROBE)}`]).stderr);
+  const probe = (args) => JSON.parse(history(args, preloading(READ_PROBE)).stderr);
   return { flat, moved, jobs, history, probe };
 }
 
@@ -109,28 +109,14 @@ function importJobs({ flat, moved, jobs, history }) {
   run('sync', ['-f', flat]);
   const mv = run('find', [flat, '-type', 'f', '-exec', 'mv', '-t', moved, '{}', '+']);
   run('sync', ['-f', flat]);
-  const add = history(['add', '--by-finish-date', '--json', moved]);
+  const add = history(['add', '--by-finish-date', '--json', moved], preloading(MEMORY_PROBE));
   if (JSON.parse(add.stdout).added !== jobs) {
     throw new Error(`the import of ${jobs} jobs said ${add.stdout}`);
   }
   run('sync', ['-f', flat]);
-  return { mvSeconds: mv.seconds, addSeconds: add.seconds };
+  return { mvSeconds: mv.seconds, addSeconds: add.seconds, peakMiB: JSON.parse(add.stderr).peakKiB / 1024 };
 }
 
-function finishMs(serial, jobs) {
-  return FIRST_MS + Math.floor((serial / jobs) * DAYS * DAY_MS);
-}
-
-function median(measure) {
-  return Array.from({ length: RUNS }, measure).sort((a, b) => a.seconds - b.seconds)[Math.floor(RUNS / 2)];
-}
-
-function run(command, args) {
-  const startMs = performance.now();
-  const { status, error, stdout, stderr } = spawnSync(command, args, { encoding: 'utf8', maxBuffer: 2 ** 28 });
-  const seconds = (performance.now() - startMs) / 1000;
-  if (status !== 0) {
-    throw new Error(`${command} failed: ${error?.message ?? stderr}`);
-  }
-  return { seconds, stdout, stderr, lines: stdout.split('\n').length - 1 };
+function preloading(code) {
+  return ['--import', `data:text/javascript,${encodeURIComponent(code)}`];
 }

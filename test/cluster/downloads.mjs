@@ -21,6 +21,10 @@ export const hadoop3 = () =>
 export const mapReduce3 = () =>
   classPath('mapreduce-3.4.2', hadoop('3.4.2', 'common', 'mapreduce-client-app', 'yarn-server-nodemanager'));
 
+/** The minicluster's copy lacks the classes that it shares with the application master. */
+export const historyServer3 = () =>
+  classPath('history-server-3.4.2', hadoop('3.4.2', 'common', 'hdfs-client', 'mapreduce-client-hs'));
+
 export function sparkHome() {
   const install = (target) =>
     execFileSync('python3', ['-m', 'pip', 'install', '--quiet', '--target', target, 'pyspark==4.1.2']);

@@ -5,7 +5,7 @@ import path from 'node:path';
 import { expect, test } from 'vitest';
 import { freePort } from '../support/receiver.js';
 import { type Sandbox, sandbox, until } from '../support/sandbox.js';
-import { hadoop3, mapReduce3, sparkHome } from './downloads.mjs';
+import { hadoop3, historyServer3, mapReduce3, sparkHome } from './downloads.mjs';
 import { startHdfs } from './hdfs.js';
 import {
   answered,
@@ -21,7 +21,7 @@ import {
 const LONG_NAME = 'nightly report for sales, north and south, with returns: é';
 
 const SPARK_JOB = `
-import sys
+import os, sys, time
 from pyspark import SparkConf, SparkContext
 
 def run(name, divisor=1, **settings):
@@ -41,7 +41,8 @@ run("zstd", rolling_enabled="false").stop()
 run("rolling").stop()
 context = run("running")
 print("running", flush=True)
-sys.stdin.readline()
+while not os.path.exists("stop"):
+    time.sleep(0.1)
 context.stop()
 `;
 
@@ -95,7 +96,12 @@ async function mapReduceCluster(box: Sandbox) {
   await answered(nodes, (text) => text.includes('"RUNNING"'));
   const api = `http://${history['mapreduce.jobhistory.webapp.address']}/ws/v1/history`;
   const startServer = async () => {
-    const server = java('org.apache.hadoop.mapreduce.v2.hs.JobHistoryServer');
+    const server = start(
+      box,
+      'java',
+      [JAVA_OPENS, '-cp', `${box.dir}/conf:${historyServer3()}`, 'org.apache.hadoop.mapreduce.v2.hs.JobHistoryServer'],
+      env,
+    );
     await answered(`${api}/info`, (text) => text.includes('historyInfo'));
     return server;
   };
@@ -162,7 +168,7 @@ test("Spark's logs of each kind are archived once finished, and its History Serv
   };
   const finished = { plain: 'SUCCEEDED', lz4: 'FAILED', zstd: 'SUCCEEDED', rolling: 'SUCCEEDED' };
   expect(await statuses()).toEqual(finished);
-  driver.child.stdin.end('\n');
+  box.write('..', { stop: '' });
   expect(await driver.ended()).toBe(0);
   expect(await statuses()).toEqual({ ...finished, running: 'SUCCEEDED' });
   expect(fs.readdirSync(events)).toHaveLength(5);

@@ -1,9 +1,9 @@
 // MapReduce's application master listens on every interface and cannot be told not to. So, once everything has been
 // fetched, the tests run in a network namespace that has only loopback.
 import { spawnSync } from 'node:child_process';
-import { hadoop1, hadoop3, mapReduce3, sparkHome } from './downloads.mjs';
+import { hadoop1, hadoop3, historyServer3, mapReduce3, sparkHome } from './downloads.mjs';
 
-for (const fetch of [hadoop1, hadoop3, mapReduce3, sparkHome]) {
+for (const fetch of [hadoop1, hadoop3, historyServer3, mapReduce3, sparkHome]) {
   fetch();
 }
 const isolated = ['--net', '--uts', ...(process.geteuid() === 0 ? [] : ['--map-root-user'])];

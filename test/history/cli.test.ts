@@ -62,6 +62,9 @@ test('adds, searches, shows, verifies and retires', () => {
   expect(run('show', ann.id, '--conf').stdout).toBe(ann.files[ann.conf]);
   expect(run('show', 'job_9_9')).toMatchObject({ status: 1, stderr: expect.stringContaining('not in the archive') });
 
+  expect(run('restore', ann.id, `${site.base}/out`).stdout).toContain(`Restored ${site.base}/out/${ann.history}\n`);
+  expect(readTree(`${site.base}/out`)).toEqual(ann.files);
+
   fs.rmSync(`${home}/index`);
   expect([run('verify').status, run('verify', '--repair').status, run('verify').status]).toEqual([1, 0, 0]);
   expect(json('retire', '--dry-run')).toEqual([{ date: '2024-03-10', subdirectories: 1, jobs: 2, dryRun: true }]);
@@ -75,6 +78,7 @@ test.for([
   [['search', '--limit', '0'], '--limit: "0" is not a count'],
   [['search', '--since', '1h', '--until', '2h'], '--since must be earlier'],
   [['search', '--paths', '--json'], 'cannot be used with'],
+  [['add', 's3a://bucket/logs'], 's3a: is not supported'],
 ] as [string[], string][])('%j is bad usage', ([args, message]) => {
   expect(commandLine(new Site()).run(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
 });

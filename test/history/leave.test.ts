@@ -96,6 +96,18 @@ test('a pass over what is archived reads no job, and lists nothing until a direc
   expect(await pass()).toMatchObject({ added: 1 });
 });
 
+test('a dry run counts without reading, and does not put the real pass to rest', async () => {
+  const hdfs = new FakeHdfs().withoutSockets();
+  const site = new Site({ leaveFor: WEEK_MS }, hdfs);
+  writeFiles(site.incoming, { ...makeJob(1).files, ...rollingLog('application_1700000000000_0001') });
+  age(site.incoming);
+  expect(await site.maintain({ dryRun: true })).toMatchObject({ added: 2 });
+  expect(await site.maintain({ dryRun: true })).toMatchObject({ added: 2 });
+  expect(hdfs.exchanges.map(({ op }) => op)).not.toContain('OPEN');
+  await site.maintain();
+  expect(await site.ids()).toHaveLength(2);
+});
+
 test('a directory that does not change still loses its originals on time', async () => {
   const site = new Site({ leaveFor: MINUTE_MS });
   site.put(makeJob(1));

@@ -2,6 +2,7 @@
 import avro from 'avsc';
 import { type Claims, type Fields, fieldsOf } from '../job.js';
 import { chunksOf, type StoredFile } from '../storage/folder.js';
+import { DecodeBudget, TOO_LONG } from './ends.js';
 import { JobEvents } from './jhist.js';
 
 const NEWLINE = 0x0a;
@@ -30,6 +31,7 @@ export async function claimsInBinaryEvents(
   }
   const events = new JobEvents();
   const rest = chunksOf(file, start.length);
+  const budget = new DecodeBudget();
   let pending = start.subarray(schemaEnd + 1);
   for (;;) {
     pending = pending.subarray(decodeEvents(type, pending, events, isEnough));
@@ -42,6 +44,9 @@ export async function claimsInBinaryEvents(
         ...events.claims(),
         unreadable: pending.length > 0 ? 'an Avro event is cut short or damaged' : undefined,
       };
+    }
+    if (!budget.spend(next.value.length)) {
+      return { ...events.claims(), unreadable: TOO_LONG };
     }
     pending = Buffer.concat([pending, next.value]);
   }

@@ -2,13 +2,11 @@
 import { messageOf } from '../../text/errors.js';
 import type { StoredFile } from '../storage/folder.js';
 import type { Codec } from './codec.js';
-import { TAIL_BYTES } from './ends.js';
+import { DecodeBudget, TAIL_BYTES, TOO_LONG } from './ends.js';
 
 const PACKED_END_BYTES = 2 ** 20;
 /** A file whose end is one long frame has to be unpacked from its start. */
 const MAX_PACKED_BYTES = 16 * 2 ** 20;
-const MAX_UNPACKED_BYTES = 256 * 2 ** 20;
-const MAX_UNPACK_MS = 20_000;
 const MAX_FALSE_STARTS = 16;
 
 export interface Ends {
@@ -93,12 +91,10 @@ function unpackTail(codec: Codec, bytes: Buffer): { text: string; unreadable?: s
 
 /** Returns why it could not go on to the end, if it could not. */
 function unpackFrames(codec: Codec, bytes: Buffer, emit: (piece: Uint8Array) => void): string | undefined {
-  const deadlineMs = performance.now() + MAX_UNPACK_MS;
-  let unpackedBytes = 0;
+  const budget = new DecodeBudget();
   const bounded = (piece: Uint8Array): void => {
-    unpackedBytes += piece.length;
-    if (unpackedBytes > MAX_UNPACKED_BYTES || performance.now() > deadlineMs) {
-      throw new Error('its end takes more than 256 MiB or 20 s to reach');
+    if (!budget.spend(piece.length)) {
+      throw new Error(TOO_LONG);
     }
     if (piece.length > 0) {
       emit(piece);
