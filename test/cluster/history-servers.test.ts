@@ -143,8 +143,11 @@ test('a JobHistoryServer still serves a job that is archived, and serves it agai
   expect(await served(job)).toMatchObject({ state: 'SUCCEEDED', mapsCompleted: 1 });
 
   box.configure({ roots: [], history: { ...history, leaveFor: '1s' } });
-  await json('sweep');
-  expect(await hdfs.order('-ls', '-R', '/mr-history/done')).not.toContain(job);
+  // The daemon may have stopped before it recorded the copy. The first sweep then starts the job's time.
+  await until(async () => {
+    await json('sweep');
+    return !(await hdfs.order('-ls', '-R', '/mr-history/done')).includes(job);
+  }, PATIENCE_MS);
   await restart();
   expect(await served(job)).toBeUndefined();
   await json('history', 'restore', job, `hdfs:///mr-history/tmp/${os.userInfo().username}`);
