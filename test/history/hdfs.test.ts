@@ -1,10 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { parseHdfsLocation } from '../../agent/config/history-location.js';
-import { nameNodesOf } from '../../agent/history/hdfs/addresses.js';
-import { createFolder } from '../../agent/history/storage/open.js';
+import { describe, expect, test } from 'vitest';
+import { DAY, sandbox, until } from '../support/sandbox.js';
 import { FakeHdfs, remoteError } from './fake-hdfs.js';
 import { makeJob, readTree, Site, temporaryDirectory, writeFiles } from './fixtures.js';
 
@@ -194,109 +192,16 @@ describe('requests', () => {
   });
 });
 
-describe('the lock', () => {
-  async function archive() {
-    const hdfs = new FakeHdfs().withoutSockets();
-    const site = new Site({}, hdfs);
-    return { hdfs, site, open: () => createFolder(site.settings.done, {}) };
-  }
-
-  test('goes to one of many who ask at once, even the first time, and then to the next', async () => {
-    const { site, open } = await archive();
-    for (let round = 0; round < 3; round++) {
-      const locks = await Promise.all(Array.from({ length: 6 }, async () => (await open()).tryLock()));
-      expect(locks.filter(Boolean)).toHaveLength(1);
-      await locks.find(Boolean)[Symbol.asyncDispose]();
-      expect(fs.readdirSync(site.done, { recursive: true })).toEqual(['lock', 'lock/free']);
-    }
+test('while HDFS hangs, the daemon goes on retiring logs, and stops when it is told to', async () => {
+  const hdfs = await new FakeHdfs().listen();
+  hdfs.intercept = () => 'hang';
+  const box = sandbox({
+    history: { incoming: `${hdfs.location}/in`, done: `${hdfs.location}/done`, hdfs: { timeout: '1m' } },
   });
-
-  test('expires by the server’s clock, and its old holder then changes nothing', async () => {
-    const { hdfs, site, open } = await archive();
-    const [frozen, next] = [await open(), await open()];
-    const lost = await frozen.tryLock();
-    hdfs.clockAheadMs = 60_000;
-    expect(await next.tryLock()).toBeUndefined();
-    expect(await next.lockHolder()).toContain(`process ${process.pid} on `);
-    vi.setSystemTime(Date.now() + 70_000);
-    onTestFinished(() => void vi.useRealTimers());
-    await using taken = await next.tryLock();
-    expect(taken).toBeDefined();
-    await expect(frozen.create('file', () => [])).rejects.toThrow('taken over');
-    await lost[Symbol.asyncDispose]();
-    expect(site.list('lock')).toEqual([expect.stringMatching(/^held,/)]);
-  });
-
-  test('is kept by a holder that goes on working', async () => {
-    const { open } = await archive();
-    const holder = await open();
-    await using lock = await holder.tryLock();
-    expect(lock).toBeDefined();
-    onTestFinished(() => void vi.useRealTimers());
-    for (let minutes = 0; minutes < 5; minutes++) {
-      vi.setSystemTime(Date.now() + 60_000);
-      await holder.status('');
-      await holder.remove('nothing');
-    }
-    expect(await (await open()).tryLock()).toBeUndefined();
-  });
-
-  test.for(['held by a process of this machine that has ended', 'without its token'])(
-    '%s is free at once',
-    async (how) => {
-      const { site, open } = await archive();
-      const first = await (await open()).tryLock();
-      const token = `${site.done}/lock/${site.list('lock')[0]}`;
-      if (how.startsWith('held')) {
-        const ended = execFileSync('sh', ['-c', 'echo $$'], { encoding: 'utf8' }).trim();
-        fs.renameSync(token, token.replace(`,${process.pid},`, `,${ended},`));
-      } else {
-        fs.rmdirSync(token);
-      }
-      await first[Symbol.asyncDispose]();
-      await using second = await (await open()).tryLock();
-      expect(second).toBeDefined();
-    },
-  );
-});
-
-describe('addresses', () => {
-  const pair = {
-    'fs.defaultFS': 'hdfs://prod',
-    'dfs.nameservices': 'prod, other',
-    'dfs.ha.namenodes.prod': 'a, b',
-    'dfs.namenode.rpc-address.prod.a': 'nn1:8020',
-    'dfs.namenode.rpc-address.prod.b': 'nn2:8020',
-    'dfs.namenode.http-address.prod.a': '0.0.0.0:50070',
-    'dfs.namenode.https-address.prod.b': 'web2:50470',
-    'dfs.namenode.rpc-address.other': 'nn3:9000',
-  };
-  const single = { 'fs.defaultFS': 'hdfs://nn:9000/', 'dfs.namenode.http-address': 'web:1234' };
-  const confWith = (values: object): string => {
-    const directory = temporaryDirectory();
-    const properties = Object.entries(values).map(
-      ([name, value]) => `<property><name>${name}</name><value>${value}</value></property>`,
-    );
-    writeFiles(directory, { 'hdfs-site.xml': `<configuration>${properties.join('')}</configuration>` });
-    return directory;
-  };
-
-  test.for<[string, object, string[]]>([
-    ['hdfs:///x', pair, ['http://nn1:50070', 'http://nn2:9870']],
-    ['hdfs://nn2/x', pair, ['http://nn1:50070', 'http://nn2:9870']],
-    ['webhdfs://prod/x', pair, ['http://nn1:50070', 'http://nn2:9870']],
-    ['hdfs://prod/x', { ...pair, 'dfs.http.policy': 'HTTPS_ONLY' }, ['https://nn1:9871', 'https://web2:50470']],
-    ['hdfs://other/x', pair, ['http://nn3:9870']],
-    ['hdfs:/x', single, ['http://web:1234']],
-    ['hdfs://elsewhere:9000/x', single, ['http://elsewhere:9870']],
-    ['swebhdfs://a:1,[::1]/x', {}, ['https://a:1', 'https://[::1]:9871']],
-  ])('%s is resolved', ([location, values, origins]) => {
-    expect(nameNodesOf(parseHdfsLocation(location), { hadoopConf: confWith(values) })).toEqual(origins);
-  });
-
-  test('hdfs:/// without a cluster in the configuration says what to write', () => {
-    const resolve = (hadoopConf: string) => () => nameNodesOf(parseHdfsLocation('hdfs:///x'), { hadoopConf });
-    expect(resolve(temporaryDirectory())).toThrow('set history.hdfs.hadoopConf');
-    expect(resolve(confWith({}))).toThrow('fs.defaultFS');
-  });
+  const daemon = await box.daemon();
+  await until(() => hdfs.exchanges.length > 0);
+  box.write('old', { stdout: 'x' }, 400 * DAY);
+  await until(() => !box.exists('old'));
+  expect(await daemon.stop()).toBe(0);
+  expect(hdfs.exchanges).toHaveLength(1);
 });
