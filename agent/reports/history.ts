@@ -6,8 +6,10 @@ import type { HistoryQuery } from '../history/search.js';
 import type { JobSummary, TaskCounts } from '../history/summary.js';
 import { formatDuration, formatTime } from '../text/format.js';
 
+export { type JobFile, listJobFiles, readJobFile } from '../history/job-files.js';
+
 export type Filters = Partial<
-  Record<'user' | 'job' | 'name' | 'status' | 'queue' | 'tracker' | 'since' | 'until' | 'limit', string>
+  Record<'user' | 'job' | 'name' | 'nameHas' | 'status' | 'queue' | 'tracker' | 'since' | 'until' | 'limit', string>
 >;
 
 /** `prefix` goes before a filter's name in an error. */
@@ -19,11 +21,12 @@ export function historyQueryOf(filters: Filters, nowMs: number, prefix: string):
   if ((sinceMs ?? -Infinity) >= (untilMs ?? Infinity)) {
     throw new UsageError(`${prefix}since must be earlier than ${prefix}until`);
   }
-  const { user, job, name, queue, tracker } = filters;
+  const { user, job, name, nameHas, queue, tracker } = filters;
   return {
     user,
     job,
     name,
+    nameHas,
     queue,
     tracker,
     status: read('status', parseStatus),
@@ -39,6 +42,7 @@ export function jobFacts(summary: JobSummary): [string, string][] {
   const time = (iso: string | null): string | null => iso && formatTime(Date.parse(iso));
   return Object.entries({
     Job: summary.job,
+    Attempt: summary.attempt,
     Name: summary.name,
     User: summary.user,
     Status: summary.status,
@@ -52,6 +56,7 @@ export function jobFacts(summary: JobSummary): [string, string][] {
     Reduces: describeCounts(summary.reduces),
     History: summary.path,
     Configuration: summary.confPath,
+    Unreadable: summary.unreadable,
   }).flatMap(([label, value]) => (value ? [[label, value]] : []));
 }
 
