@@ -10,8 +10,8 @@ const layers = [
   'daemon',
   'web',
   'reports',
-  'monitor',
   'guard',
+  'monitor',
   'inventory',
   'history',
   'actions',
@@ -73,6 +73,8 @@ export default ts.config(
       'import-x/resolver-next': [createTypeScriptImportResolver()],
     },
     rules: {
+      // What is only there to be disposed of has a name that starts with an underscore.
+      '@typescript-eslint/no-unused-vars': ['error', { varsIgnorePattern: '^_' }],
       'import-x/no-cycle': ['error', { ignoreExternal: true }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],

@@ -1,68 +1,68 @@
 /** Ends a task's process tree. The only place that signals a task. */
 import { signalProcess } from '../linux/signal.js';
 import type { Process } from '../model/process.js';
+import type { ProcessTree } from '../tasks/process-tree.js';
 import { messageOf } from '../text/errors.js';
 import { formatDuration } from '../text/format.js';
 
-/** A task that writes this much more after SIGTERM is not shutting down. */
-const GRACE_BYTES = 2 ** 20;
 /** A process that outlasts SIGKILL for this long is stuck in the kernel, or is being started again and again. */
 const GIVE_UP_MS = 5000;
-const MAX_REMEMBERED = 65_536;
+
+export type Progress = 'dying' | 'dead' | { readonly failure: string };
 
 /** SIGTERM at once; then, as the caller keeps advancing it, SIGKILL in rounds. Never SIGSTOP: `su` would stop too. */
 export class Kill {
-  /** Set once the tree is known not to end. */
-  failure: string | undefined;
-  private readonly seen = new Map<number, Process>();
+  private readonly seen = new Set<number>();
   private forcedAtMs: number | undefined;
+  private failure: string | undefined;
 
   constructor(
-    tree: Process[],
+    readonly tree: ProcessTree,
     readonly startMs: number,
-    readonly startBytes: number,
     private graceMs: number,
-  ) {
-    this.signal(tree, 'SIGTERM');
+  ) {}
+
+  /** Undefined if all of `members` have been signalled. */
+  begin(members: readonly Process[]): string | undefined {
+    this.signal(members, 'SIGTERM');
+    return this.failure;
   }
 
-  /** Everything that was ever in the tree. A member's orphans can be found only through it. */
-  get members(): Process[] {
-    return [...this.seen.values()];
-  }
-
+  /** It loses the rest of its grace. */
   hurry(): void {
     this.graceMs = 0;
   }
 
-  /** `tree` is what is left of it now. */
-  advance(tree: Process[], nowMs: number, sizeBytes: number): void {
-    if (nowMs - this.startMs >= this.graceMs || sizeBytes - this.startBytes >= GRACE_BYTES) {
-      this.forcedAtMs ??= nowMs;
+  advance(nowMs: number): Progress {
+    const alive = this.tree.current();
+    if (alive.length === 0) {
+      return 'dead';
     }
-    // One forked just before its parent died has had no SIGTERM. A living parent's new child may be its clean-up.
-    const pids = new Set(tree.map(({ pid }) => pid));
-    if (this.forcedAtMs === undefined) {
+    if (nowMs - this.startMs >= this.graceMs) {
+      this.forcedAtMs ??= nowMs;
+      this.signal(alive, 'SIGKILL');
+    } else {
+      // One forked just before its parent died has had no SIGTERM. A living parent's new child may be its clean-up.
+      const pids = new Set(alive.map(({ pid }) => pid));
       this.signal(
-        tree.filter(({ pid, parent }) => !this.seen.has(pid) && !pids.has(parent)),
+        alive.filter(({ pid, parent }) => !this.seen.has(pid) && !pids.has(parent)),
         'SIGTERM',
       );
+      for (const pid of pids) {
+        this.seen.add(pid);
+      }
     }
-    this.signal(tree, this.forcedAtMs === undefined ? undefined : 'SIGKILL');
     if (this.forcedAtMs !== undefined && nowMs - this.forcedAtMs > GIVE_UP_MS) {
       this.failure ??= `its processes are still there ${formatDuration(GIVE_UP_MS)} after SIGKILL`;
     }
+    return this.failure === undefined ? 'dying' : { failure: this.failure };
   }
 
-  private signal(tree: Process[], signal: 'SIGTERM' | 'SIGKILL' | undefined): void {
-    for (const member of tree) {
-      if (this.seen.size < MAX_REMEMBERED) {
-        this.seen.set(member.pid, member);
-      }
+  private signal(members: readonly Process[], signal: 'SIGTERM' | 'SIGKILL'): void {
+    for (const member of members) {
+      this.seen.add(member.pid);
       try {
-        if (signal) {
-          signalProcess(member, signal);
-        }
+        signalProcess(member, signal);
       } catch (error) {
         this.failure ??= messageOf(error);
       }

@@ -1,56 +1,76 @@
-/** Tells a task's owner what the agent did, in `tasklogs.txt` beside the logs. */
+/** Tells a task's owner what the agent did: in `tasklogs.txt` beside the logs, or at the end of a log. */
 import fs from 'node:fs';
+import path from 'node:path';
 import { MAX_NOTICE_BYTES, NOTICE } from '../layouts/file-names.js';
 import { enterTask } from '../layouts/places.js';
-import { isLog, openTaskFile, readTaskFile, topFile } from '../layouts/task-files.js';
-import { closing, type File, using } from '../linux/file.js';
+import { topFile } from '../layouts/small-files.js';
+import { actAs } from '../linux/as-user.js';
+import { Dir } from '../linux/dir.js';
+import type { File } from '../linux/file.js';
 import { sys } from '../linux/sys.js';
-import type { Measurement } from '../model/task.js';
+import type { Notice } from '../model/action.js';
+import type { Layout } from '../model/layout.js';
+import { isLog, type Measurement, nameOf } from '../model/measurement.js';
+import { openTaskFile } from '../tasks/open.js';
 import { printable } from '../text/printable.js';
 
 const APPEND = fs.constants.O_RDWR | fs.constants.O_APPEND;
+/** Enough of a log's start to tell its format by, also after a cut. */
+const SAMPLE_BYTES = 4096;
 
-export function noticeLine(nowMs: number, text: string): string {
+/** The file gets the owner and mode of the logs, so that whoever may read those, or uploads them, can read it. */
+export function leaveBesideLogs(measured: Measurement, text: string, nowMs: number): void {
+  const log = measured.files.find(isLog);
+  const place = topFile(measured, NOTICE)?.place ?? log?.place ?? measured.parts[0];
+  using dir = place && enterTask(place);
+  if (!dir) {
+    return;
+  }
+  using existing = dir.openFile(NOTICE, APPEND);
+  using created = existing ? undefined : dir.create(NOTICE);
+  if (created) {
+    const { uid, gid, mode } = log?.stat ?? dir.self();
+    sys.setOwner(created.fd, uid, gid);
+    sys.setMode(created.fd, (mode & 0o644) | 0o600);
+  }
+  const file = existing ?? created;
+  const line = plainLine(text, nowMs);
+  if (file && file.stat.lengthBytes + Buffer.byteLength(line) <= MAX_NOTICE_BYTES) {
+    append(file, line);
+  }
+}
+
+/** Schedulers' pages show the end of a log, and know nothing of our own file. */
+export function appendToLog({ files }: Measurement, { text, file: name }: Notice, nowMs: number): void {
+  const log = files.find((file) => nameOf(file) === name && file.role === 'log');
+  using file = log && openTaskFile(log, APPEND);
+  if (log && file) {
+    append(file, lineFor(log.place.layout, file, text, nowMs));
+  }
+}
+
+/** As the task's user, who could have written the same: root has no rights on most network filesystems, and needs none. */
+export function appendToWatchedLog(layout: Layout, { text, through }: Notice, nowMs: number): void {
+  if (!through) {
+    return;
+  }
+  using _user = actAs(through.user);
+  using dir = Dir.open(path.dirname(through.path));
+  using file = dir.openFile(path.basename(through.path), APPEND);
+  if (file) {
+    append(file, lineFor(layout, file, text, nowMs));
+  }
+}
+
+function plainLine(text: string, nowMs: number): string {
   return `[tasklogs ${new Date(nowMs).toISOString().slice(0, 19)}Z] ${printable(text)}\n`;
 }
 
-/** The file gets the owner and mode of the logs, so that whoever may read those, or uploads them, can read it. */
-export function leaveNotice(measured: Measurement, line: string): void {
-  const log = measured.files.find(isLog);
-  const place = topFile(measured, NOTICE)?.place ?? log?.place ?? measured.parts[0];
-  closing((closer) => {
-    const dir = closer.add(place && enterTask(place));
-    if (!dir) {
-      return;
-    }
-    let file = closer.add(dir.openFile(NOTICE, APPEND));
-    if (!file) {
-      const { uid, gid, mode } = log?.stat ?? dir.self();
-      file = closer.add(dir.create(NOTICE));
-      sys.setOwner(file.fd, uid, gid);
-      sys.setMode(file.fd, (mode & 0o644) | 0o600);
-    }
-    if (file.stat.lengthBytes + Buffer.byteLength(line) <= MAX_NOTICE_BYTES) {
-      append(file, line);
-    }
-  });
-}
-
-/** Schedulers' pages show the end of `stderr`, and know nothing of our own file. */
-export function appendToStderr(measured: Measurement, line: string): void {
-  const stderr = topFile(measured, 'stderr');
-  if (stderr?.role === 'log') {
-    using(openTaskFile(stderr, APPEND), (file) => append(file, line));
-  }
-}
-
-/** What the owner has been told since the last kill. It outlives the agent's state, and a `sweep`. */
-export function noticesSinceKill(measured: Measurement): string {
-  try {
-    return readTaskFile(measured, NOTICE, MAX_NOTICE_BYTES)?.toString().split('Z] killed: ').at(-1) ?? '';
-  } catch {
-    return '';
-  }
+function lineFor(layout: Layout, log: File, text: string, nowMs: number): string {
+  return (
+    layout.formatLine?.(log.read({ start: 0, end: SAMPLE_BYTES }), `[tasklogs] ${printable(text)}`, nowMs) ??
+    plainLine(text, nowMs)
+  );
 }
 
 function append(file: File, line: string): void {

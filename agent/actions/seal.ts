@@ -1,21 +1,19 @@
-import { openTaskFile } from '../layouts/task-files.js';
-import { using } from '../linux/file.js';
 import { isUnchanged } from '../linux/stat.js';
 import { sys } from '../linux/sys.js';
-import type { TaskFile } from '../model/task.js';
+import type { TaskFile } from '../model/measurement.js';
 import { isSealable, isWritable } from '../policy/lifetime.js';
+import { openTaskFile } from '../tasks/open.js';
 
 /** Makes logs and indexes read-only. False if one has changed or has a writer: the task has come back. */
-export function seal(files: TaskFile[]): boolean {
-  return files
-    .filter((file) => isSealable(file) && isWritable(file))
-    .every((file) =>
-      using(openTaskFile(file), (open) => {
-        if (open.stat.links !== 1 || !isUnchanged(file.stat, open.stat) || !open.takeLease()) {
-          return false;
-        }
-        sys.setMode(open.fd, open.stat.mode & 0o555);
-        return true;
-      }),
-    );
+export function seal(files: readonly TaskFile[]): boolean {
+  return files.filter((file) => isSealable(file) && isWritable(file)).every(sealFile);
+}
+
+function sealFile(file: TaskFile): boolean {
+  using open = openTaskFile(file);
+  if (open?.stat.links !== 1 || !isUnchanged(file.stat, open.stat) || !open.takeLease()) {
+    return false;
+  }
+  sys.setMode(open.fd, open.stat.mode & 0o555);
+  return true;
 }

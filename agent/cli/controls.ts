@@ -2,9 +2,16 @@
 import { loadConfig, loadStateDir } from '../config/load.js';
 import { parseDuration } from '../config/units.js';
 import { parseOption } from '../config/usage-error.js';
+import { JournalWriter } from '../events/journal.js';
+import { createLogger } from '../events/log.js';
+import { stamp } from '../events/stamp.js';
 import { codeOf } from '../linux/sys.js';
-
-import { Controls } from '../state/controls.js';
+import { userName } from '../linux/users.js';
+import type { Report } from '../model/event.js';
+import { pathOf } from '../model/task.js';
+import { labelOf } from '../monitor/executors/reports.js';
+import { type Control, Controls } from '../state/controls.js';
+import { StateWriter } from '../state/writer.js';
 import { formatTime } from '../text/format.js';
 import { namedTask } from './named-task.js';
 import { print } from './output.js';
@@ -13,7 +20,13 @@ export async function hold(name: string, options: { config?: string; for: string
   const untilMs = endOf(options.for);
   const config = loadConfig(options.config);
   const { task } = (await namedTask(config, name)).match;
-  update(config.stateDir, ({ holds }) => holds.set(task.path, options.release ? 0 : untilMs));
+  const by = operator();
+  const report: Report = options.release
+    ? { type: 'task.released', ...labelOf(task), by, reason: `${by} released it` }
+    : { type: 'task.held', ...labelOf(task), by, reason: `${by} holds it until ${formatTime(untilMs)}` };
+  await change(config.stateDir, report, ({ holds }) => ({
+    holds: new Map(holds).set(pathOf(task.id), options.release ? 0 : untilMs),
+  }));
   if (options.release) {
     print(`${task.who.id} is not held by the operator now.`);
   } else {
@@ -23,9 +36,13 @@ export async function hold(name: string, options: { config?: string; for: string
   }
 }
 
-export function pause(options: { config?: string; for: string; resume?: boolean }): void {
+export async function pause(options: { config?: string; for: string; resume?: boolean }): Promise<void> {
   const untilMs = endOf(options.for);
-  update(loadStateDir(options.config), (brakes) => (brakes.pausedUntilMs = options.resume ? 0 : untilMs));
+  const by = operator();
+  const report: Report = options.resume
+    ? { type: 'agent.resumed', by, reason: `${by} ended the pause` }
+    : { type: 'agent.paused', by, reason: `${by} paused the agent until ${formatTime(untilMs)}` };
+  await change(loadStateDir(options.config), report, () => ({ pausedUntilMs: options.resume ? 0 : untilMs }));
   print(
     options.resume
       ? 'The agent enforces again.'
@@ -37,13 +54,33 @@ function endOf(duration: string): number {
   return Date.now() + (parseOption('--for', duration, parseDuration) ?? 0);
 }
 
-function update(stateDir: string, change: Parameters<Controls['update']>[1]): void {
+/** Under `sudo`, the person is more use than "root". */
+function operator(): string {
+  const uid = process.geteuid?.() ?? 0;
+  const { SUDO_USER: person } = process.env;
+  return uid === 0 && person ? person : userName(uid);
+}
+
+/** The event goes in the journal now. It is also left with the controls, from where a daemon takes it to the hooks. */
+async function change(
+  stateDir: string,
+  report: Report,
+  changed: (control: Control) => Partial<Control>,
+): Promise<void> {
+  const event = stamp(report, Date.now());
   try {
-    new Controls(stateDir).update(Date.now(), change);
+    new Controls(stateDir).update(Date.now(), (control) => ({
+      ...control,
+      ...changed(control),
+      events: [...control.events, event],
+    }));
   } catch (error) {
     if (codeOf(error) !== 'EACCES') {
       throw error;
     }
     throw new Error(`only the operator may do that: it takes writing to ${stateDir}`, { cause: error });
   }
+  const journal = new JournalWriter(new StateWriter(stateDir));
+  createLogger(journal).info(event);
+  await journal.written();
 }

@@ -67,7 +67,7 @@ function filterOf(options: Options): (event: AgentEvent) => boolean {
   const sinceMs = parseOption('--since', options.since, (text) => parseTime(text, Date.now())) ?? -Infinity;
   const untilMs = parseOption('--until', options.until, (text) => parseUntil(text, Date.now())) ?? Infinity;
   return (event) =>
-    types.includes(event.type) &&
+    types.some((type) => type === event.type) &&
     Date.parse(event.time) >= sinceMs &&
     Date.parse(event.time) < untilMs &&
     (['task', 'user', 'job'] as const).every((field) => {

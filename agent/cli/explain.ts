@@ -1,23 +1,38 @@
 import { loadConfig } from '../config/load.js';
-import { type Explanation, explain as explainTask, factsOf } from '../reports/explain.js';
-import { findTask, survey } from '../reports/survey.js';
+import { pathOf, type Task } from '../model/task.js';
+import { type Explanation, explainGone, explainTask, factsOf } from '../reports/explain.js';
+import type { ProcessUsage } from '../reports/process-usage.js';
+import { storyCalled } from '../reports/story.js';
+import { type Survey, spellingsOf } from '../reports/survey.js';
 import { formatBytes, formatTime } from '../text/format.js';
+import { lookFor } from './named-task.js';
 import { type CommonOptions, print, printJson, printTable } from './output.js';
-import { sampleUsage } from './status.js';
 
 export async function explain(name: string, options: CommonOptions): Promise<void> {
-  const surveyed = await survey(loadConfig(options.config), name);
-  const match = findTask(surveyed, name);
-  const found = await explainTask(surveyed, name, match);
+  const config = loadConfig(options.config);
+  const { surveyed, match } = await lookFor(config, name);
+  let found = match && (await explainTask(surveyed, match.task));
+  for (const spelling of spellingsOf(name, config)) {
+    found ??= explainGone(config, await storyCalled(config.stateDir, spelling));
+  }
   if (!found) {
     throw new Error(`there is no task called ${name}, on disk or in the journal`);
   }
-  const explanation = { ...found, ...(match && (await sampleUsage(surveyed, [match.task])).get(match.task)) };
+  const explanation = { ...found, ...(match && (await usageOf(surveyed, match.task))) };
   if (options.json) {
     printJson(explanation);
   } else {
     printForPeople(explanation);
   }
+}
+
+/** Sampling takes a while, and its library a while to load, so only a task that runs is sampled. */
+async function usageOf(surveyed: Survey, task: Task): Promise<ProcessUsage | undefined> {
+  if (task.state !== 'running') {
+    return undefined;
+  }
+  const { sampleUsage } = await import('../reports/process-usage.js');
+  return (await sampleUsage(surveyed.agent.workers, [task])).get(pathOf(task.id));
 }
 
 function printForPeople(explanation: Explanation): void {

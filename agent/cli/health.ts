@@ -3,6 +3,7 @@ import { health as checkHealth, type Health } from '../reports/health.js';
 import { messageOf } from '../text/errors.js';
 import { type CommonOptions, print, printJson } from './output.js';
 
+const COLOURS = { ok: 'green', warning: 'yellow', critical: 'red', unknown: 'red' } as const;
 const NAGIOS_CODES = { ok: 0, warning: 1, critical: 2, unknown: 3 };
 
 export function health(
@@ -32,6 +33,6 @@ export function health(
   } else if (options.json) {
     printJson(result);
   } else {
-    print(`${status}: ${text}`, status === 'ok' ? 'green' : status === 'warning' ? 'yellow' : 'red');
+    print(`${status}: ${text}`, COLOURS[status]);
   }
 }

@@ -1,12 +1,13 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { realPath } from '../config/conflicts.js';
 import { CONFIG_NAME, loadConfig, parseConfig } from '../config/load.js';
 import { UsageError } from '../config/usage-error.js';
+import { needsMarker } from '../layouts/marker.js';
+import { realPath } from '../linux/mounts.js';
 import type { Config } from '../model/config.js';
 import { checkPatterns } from '../reports/doctor/pattern-checks.js';
 import { draftConfig, type Sources } from './init-draft.js';
-import { markRoots, needsMarker, rehearse } from './init-rehearsal.js';
+import { markRoots, rehearse } from './init-rehearsal.js';
 import { print } from './output.js';
 
 type Options = Sources & { config?: string; yes?: boolean };

@@ -2,13 +2,23 @@ import { once } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
 import { UsageError } from '../config/usage-error.js';
-import { pathOf } from '../layouts/places.js';
-import { Pace } from '../linux/pace.js';
+import { systemClock } from '../linux/clock.js';
 import { isSameFile } from '../linux/stat.js';
 import type { Range } from '../model/file.js';
+import { pathOf, type Task } from '../model/task.js';
 import { markerFor } from '../policy/kept-ranges.js';
-import { logNames, NoSuchLog, type OpenLog, openLog, piecesOf, startOfLastLines, usualLog } from '../reports/logs.js';
-import { findTask, type Match, mayBeCalled, type Survey, surveyOf } from '../reports/survey.js';
+import {
+  type LogSource,
+  listLogs,
+  NoSuchLog,
+  type OpenLog,
+  openLog,
+  piecesOf,
+  startOfLastLines,
+  usualLog,
+} from '../reports/logs.js';
+import { type Match, type Survey, setupFor, sourceOf } from '../reports/survey.js';
+import { Context } from '../tasks/context.js';
 import { printableText } from '../text/printable.js';
 import { namedTask } from './named-task.js';
 
@@ -26,52 +36,59 @@ export async function logs(
     throw new UsageError(`--tail: "${lines}" is not a number of lines; write one such as 50`);
   }
   const { surveyed, match } = await namedTask(loadConfig(options.config), name);
-  const file = named ?? usualLog(logNames(match)) ?? 'stdout';
-  const log = openLog(match, file);
+  const context = new Context(setupFor(surveyed.agent), systemClock);
+  const source = sourceOf(surveyed, match);
+  const file = named ?? match.log ?? usualLog(listLogs(context, source)) ?? 'stdout';
+  const log = openLog(context, source, file);
   const show = createPrinter();
   await show(log, { start: lines === undefined ? log.start : startOfLastLines(log, Number(lines)), end: log.end });
   if (options.follow) {
-    await follow(surveyed, match, file, log, show);
+    await follow({ surveyed, context, match, file }, log, show);
   }
+}
+
+interface Followed {
+  readonly surveyed: Survey;
+  readonly context: Context;
+  readonly match: Match;
+  readonly file: string;
 }
 
 async function follow(
-  { config, roots, inventory }: Survey,
-  first: Match,
-  file: string,
+  { surveyed, context, match, file }: Followed,
   opened: OpenLog,
   show: ReturnType<typeof createPrinter>,
 ): Promise<void> {
+  const { inventory } = surveyed.agent;
   let log = opened;
-  let match: Match | undefined = first;
-  let runningAtMs = first.task.state === 'running' ? performance.now() : Infinity;
-  while (match && match.task.state !== 'finished' && performance.now() - runningAtMs < LINGER_MS) {
+  let task: Task | undefined = match.task;
+  let runningAtMs = task.state === 'running' ? performance.now() : Infinity;
+  while (task && task.state !== 'finished' && performance.now() - runningAtMs < LINGER_MS) {
     await setTimeout(POLL_MS);
-    await inventory.refresh(new Pace(), mayBeCalled(pathOf(first.place)));
-    match = findTask(surveyOf(config, roots, inventory), pathOf(first.place));
-    if (match?.task.state === 'running') {
-      runningAtMs = performance.now();
-    }
-    const next = match && reopen(match, file);
-    if (!next) {
-      continue;
-    }
-    const isSame = isSameFile(log.file.stat, next.file.stat);
+    await inventory.refresh({ called: pathOf(match.task.id) });
+    task = inventory.cache.get(match.task.id);
+    runningAtMs = task?.state === 'running' ? performance.now() : runningAtMs;
+    const next = task && reopen(context, sourceOf(surveyed, { ...match, task }), file);
+    const isSame = next !== undefined && isSameFile(log.file.stat, next.file.stat);
     // The name now has a rotation's successor, or the truncated copy. The old file has whatever we have not shown.
     if (!isSame) {
-      await show(log, { start: log.end, end: log.file.length() });
+      const end = log.file.statNow().lengthBytes;
+      await show(log, { start: Math.min(log.end, end), end });
+      log = { ...log, end };
     }
-    if (isSame || match?.task.state === 'running') {
+    if (next && (isSame || task?.state === 'running')) {
       await show(next, { start: isSame && next.end >= log.end ? log.end : next.start, end: next.end });
     }
-    log.close();
-    log = next;
+    if (next) {
+      log[Symbol.dispose]();
+      log = next;
+    }
   }
 }
 
-function reopen(match: Match, file: string): OpenLog | undefined {
+function reopen(context: Context, source: LogSource, file: string): OpenLog | undefined {
   try {
-    return openLog(match, file);
+    return openLog(context, source, file);
   } catch (error) {
     if (error instanceof NoSuchLog) {
       return undefined;

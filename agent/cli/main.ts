@@ -6,6 +6,9 @@ import { messageOf } from '../text/errors.js';
 import { printable } from '../text/printable.js';
 import { createProgram } from './program.js';
 
+/** As a health check, the usual 2 would tell Nagios "critical". */
+const USAGE_CODES: Partial<Record<string, number>> = { hadoop: 0, nagios: 3 };
+
 const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
 
 // `tasklogs status | head` is not a failure.
@@ -15,12 +18,11 @@ process.stderr.on('error', () => undefined);
 try {
   await createProgram(version).parseAsync();
 } catch (error) {
-  // As a health check, 2 would tell Nagios "critical".
   const format = process.argv.includes('health')
     ? /hadoop|nagios/.exec(process.argv.join(' ').split('--format')[1] ?? '')?.[0]
     : '';
   if (error instanceof CommanderError) {
-    process.exitCode = error.exitCode === 0 || format === 'hadoop' ? 0 : format ? 3 : 2;
+    process.exitCode = error.exitCode === 0 ? 0 : (USAGE_CODES[format ?? ''] ?? 2);
   } else {
     for (const line of messageOf(error).split('\n')) {
       process.stderr.write(`tasklogs: ${printable(line)}\n`);

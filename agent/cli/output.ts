@@ -64,7 +64,8 @@ export function bar(used: number, limit: number): Cell {
   const share = used / limit;
   const filled = Math.min(BAR_WIDTH, Math.round(share * BAR_WIDTH));
   const text = `${'█'.repeat(filled)}${'░'.repeat(BAR_WIDTH - filled)} ${String(Math.round(share * 100)).padStart(3)}%`;
-  return { text, colour: share > 1 ? 'red' : share >= 0.8 ? 'yellow' : 'green' };
+  const withinLimit = share >= 0.8 ? 'yellow' : 'green';
+  return { text, colour: share > 1 ? 'red' : withinLimit };
 }
 
 /** One line on a terminal's stderr that follows long work. It shows nothing elsewhere, or for work that ends at once. */

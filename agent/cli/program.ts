@@ -72,7 +72,7 @@ function defineReports(program: Command): void {
   define(
     program,
     'logs <task> [file]',
-    "print one attempt's log; stdout unless another is named",
+    "print one attempt's log; without a name, the first of them that has text",
     'logs load stderr --tail 50',
     'logs load --follow',
   )

@@ -7,14 +7,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
 import { isOff, parseLimit } from '../config/units.js';
 import { parseOption, UsageError } from '../config/usage-error.js';
-import { NOTICE } from '../layouts/file-names.js';
-import { closeRoot, createRoot, openRoot } from '../layouts/places.js';
-import { isHidden, PID_FILE, plainLayout, TASK_FILE } from '../layouts/plain.js';
+import { isHidden, NOTICE } from '../layouts/file-names.js';
+import { createRoot } from '../layouts/marker.js';
+import { PID_FILE, TASK_FILE } from '../layouts/plain.js';
+import { Dir } from '../linux/dir.js';
 import { lockHolder } from '../linux/lock.js';
 import { endOwnTree } from '../linux/own-tree.js';
 import { codeOf } from '../linux/sys.js';
 import { userName } from '../linux/users.js';
 import type { Root } from '../model/config.js';
+import { checkRoot } from '../tasks/check-root.js';
 import { messageOf } from '../text/errors.js';
 import { printable } from '../text/printable.js';
 import { notice } from './output.js';
@@ -29,11 +31,11 @@ interface Options {
 
 const POLL_MS = 50;
 /** The agent writes its notice just after it signals, and the task may die first. */
-const LAST_NOTICE_MS = 500;
+const LAST_NOTICE_MS = 1000;
 
 export async function run([program = '', ...args]: string[], options: Options): Promise<void> {
   const config = loadConfig(options.config);
-  const root = config.roots.find(({ layout }) => layout === 'plain');
+  const root = config.roots.find(({ layout, cleanup }) => layout === 'plain' && cleanup);
   if (!root) {
     throw new UsageError(`${config.file}: roots: "run" needs a root whose layout is "plain"`);
   }
@@ -102,9 +104,12 @@ function createTask(root: Root, task: string, job: string | undefined): string {
     (root.pattern ?? '{task}').replace(/\{\w+\}|\*/g, (field) => fields[field] ?? ''),
   );
   createRoot(root.path);
-  const layout = plainLayout(root);
-  const isGuarded = lockHolder(openRoot(layout)) !== undefined;
-  closeRoot(layout);
+  const { usable, problem } = checkRoot({ root, acts: false });
+  if (!usable) {
+    throw new Error(problem);
+  }
+  using dir = Dir.open(root.path);
+  const isGuarded = lockHolder(dir) !== undefined;
   if (!isGuarded) {
     notice(`no daemon seems to be running on ${root.path}, so only a sweep will enforce limits`);
   }

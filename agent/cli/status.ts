@@ -1,16 +1,16 @@
-import { setTimeout } from 'node:timers/promises';
 import { loadConfig } from '../config/load.js';
-import type { TrackedTask } from '../monitor/tracked-task.js';
-import { weightOf } from '../policy/space.js';
-import { type ProcessUsage, processUsage } from '../reports/process-usage.js';
+import { pathOf, type Task } from '../model/task.js';
+import { bytesOf } from '../policy/sizes.js';
+import { sampleUsage } from '../reports/process-usage.js';
 import { mountOf, type NodeReport, reportNode } from '../reports/status.js';
-import { type Survey, survey } from '../reports/survey.js';
+import { survey } from '../reports/survey.js';
 import { describeState, reportTask, type TaskReport } from '../reports/task-report.js';
 import { count, formatBytes, formatTime } from '../text/format.js';
-import { bar, type Cell, type CommonOptions, Progress, print, printJson, printTable } from './output.js';
+import { bar, type Cell, type Colour, type CommonOptions, Progress, print, printJson, printTable } from './output.js';
 
-const [TASKS_SHOWN, USERS_SHOWN] = [30, 10];
-const CPU_SAMPLE_MS = 200;
+const TASKS_SHOWN = 30;
+const USERS_SHOWN = 10;
+const STATE_COLOURS: Partial<Record<Task['state'], Colour>> = { running: 'green', unknown: 'red' };
 
 export async function status(options: CommonOptions & { user?: string; all?: boolean }): Promise<void> {
   const progress = new Progress();
@@ -18,12 +18,12 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
   progress.clear();
   const { disks, users, ...node } = reportNode(surveyed);
   const mounts = await Promise.all(disks.map(({ path }) => mountOf(path)));
-  const tasks = surveyed.tasks
+  const tasks = [...surveyed.all()]
     .filter((task) => options.user === undefined || task.who.user === options.user)
-    .sort((a, b) => Number(b.state === 'running') - Number(a.state === 'running') || weightOf(b) - weightOf(a));
+    .sort((a, b) => Number(b.state === 'running') - Number(a.state === 'running') || bytesOf(b) - bytesOf(a));
   const shown = options.all || options.json ? tasks : tasks.slice(0, TASKS_SHOWN);
-  const usage = await sampleUsage(surveyed, shown);
-  const reportOf = (task: TrackedTask): TaskReport => ({ ...reportTask(task, surveyed), ...usage.get(task) });
+  const usage = await sampleUsage(surveyed.agent.workers, shown);
+  const reportOf = (task: Task): TaskReport => ({ ...reportTask(task, surveyed), ...usage.get(pathOf(task.id)) });
   if (node.problems.length > 0) {
     process.exitCode = 1;
   }
@@ -77,22 +77,15 @@ export async function status(options: CommonOptions & { user?: string; all?: boo
   }
 }
 
-/** Twice, because CPU use is the difference between two samples. */
-export async function sampleUsage(surveyed: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
-  const first = await processUsage(surveyed, tasks);
-  if (first.size === 0) {
-    return first;
-  }
-  await setTimeout(CPU_SAMPLE_MS);
-  return processUsage(surveyed, tasks);
-}
-
 function printNode(node: Omit<NodeReport, 'disks' | 'users'>): void {
-  const limit = node.limitBytes === Infinity ? ', with cumulativeLimit off' : ` of ${formatBytes(node.limitBytes)}`;
+  const limit = node.limitBytes === Infinity ? ', with no cumulativeLimit' : ` of ${formatBytes(node.limitBytes)}`;
   const line = `${count(node.tasks, 'task')}, ${node.running} running. Logs take ${formatBytes(node.usageBytes)}${limit}`;
   printTable(['', ''], [[line, bar(node.usageBytes, node.limitBytes)]]);
   if (node.pausedUntil) {
     print(`The agent is paused until ${formatTime(Date.parse(node.pausedUntil))}.`, 'yellow');
+  }
+  if (node.rehearsing) {
+    print('This node is rehearsing: the agent only reports, and nothing is enforced.', 'yellow');
   }
   for (const problem of node.problems) {
     print(problem, 'red');
@@ -102,18 +95,22 @@ function printNode(node: Omit<NodeReport, 'disks' | 'users'>): void {
 
 function taskCells(report: TaskReport): Cell[] {
   const { task, user, state, usageBytes, sizeBytes, limitBytes, cpuPercent, memoryBytes, expiresAt } = report;
+  const noExpiry = (state === 'finished' && !report.held) || report.watchOnly ? 'never' : '';
   return [
     report.attempts > 1 ? `${task} +${report.attempts - 1}` : task,
     // Hadoop's, YARN's and Spark's ids say it already.
-    report.job && !task.includes(report.job.replace(/^[a-z]+/, '') || report.job) ? report.job : '',
+    /^(job_|application_|app-|driver-)\d/.test(report.job ?? '') &&
+    task.includes(report.job?.replace(/^[a-z]+/, '') ?? '')
+      ? ''
+      : (report.job ?? ''),
     user,
-    { text: describeState(report), colour: state === 'running' ? 'green' : state === 'unknown' ? 'red' : undefined },
+    { text: describeState(report), colour: STATE_COLOURS[state] },
     formatBytes(usageBytes),
     formatBytes(limitBytes),
     bar(sizeBytes, limitBytes),
     cpuPercent === undefined ? '' : `${cpuPercent}%`,
     memoryBytes === undefined ? '' : formatBytes(memoryBytes),
-    expiresAt ? formatTime(Date.parse(expiresAt)) : state === 'finished' && !report.held ? 'never' : '',
+    expiresAt ? formatTime(Date.parse(expiresAt)) : noExpiry,
   ];
 }
 

@@ -1,7 +1,8 @@
 /** What a sweep did and what it left alone, for people and for programs. */
 import { hostname } from 'node:os';
-import { join, pathOf } from '../layouts/places.js';
 import type { AgentEvent } from '../model/event.js';
+import { pathOf, type Task } from '../model/task.js';
+import type { Agent } from '../monitor/agent.js';
 import type { Pass } from '../monitor/pass.js';
 import { whyLeft } from '../reports/task-report.js';
 import { count, formatBytes } from '../text/format.js';
@@ -42,12 +43,20 @@ export class Tally {
   }
 }
 
-export function printForPrograms(pass: Pass, tally: Tally, history: Record<string, number> | undefined): void {
+export interface Sweep {
+  readonly pass: Pass;
+  readonly monitor: Agent;
+  readonly tally: Tally;
+  readonly history: Record<string, number> | undefined;
+}
+
+export function printForPrograms(sweep: Sweep): void {
+  const { pass, monitor, tally, history } = sweep;
   const common = { time: new Date(pass.nowMs).toISOString(), node: hostname(), dryRun: pass.dryRun || undefined };
-  for (const skipped of leftAlone(pass, tally)) {
+  for (const skipped of leftAlone(sweep)) {
     printJson({ type: 'task.skipped', ...common, ...skipped });
   }
-  const failures = pass.failures + pass.around.roots.problems.size;
+  const failures = pass.failures + monitor.roots.problems().length;
   printJson({
     type: 'sweep.summary',
     ...common,
@@ -59,31 +68,13 @@ export function printForPrograms(pass: Pass, tally: Tally, history: Record<strin
   });
 }
 
-function* leftAlone({ tasks, nowMs, around }: Pass, { touched, most }: Tally): Generator<Skipped> {
-  for (const folder of around.inventory.folders()) {
-    const reason = `it is not a task or a parent of tasks in the ${folder.layout.root.layout} layout`;
-    for (const { name } of folder.strangers) {
-      yield { path: join(pathOf(folder), name), reason };
-    }
-  }
-  const left = tasks.filter((task) => task.state !== 'gone' && (touched.size === 0 || !touched.has(task.path)));
-  // Of many, the sealed ones are the least likely to puzzle.
-  const first =
-    left.length > most ? [...left.filter((task) => !task.sealed), ...left.filter((task) => task.sealed)] : left;
-  for (const task of first.slice(0, most)) {
-    yield { task: task.who.id, path: task.path, reason: whyLeft(task, around.config, nowMs) };
-  }
-  if (left.length > most) {
-    yield { path: '…', reason: `${count(left.length - most, 'more task')}; --all lists them` };
-  }
-}
-
-export function printForPeople(pass: Pass, tally: Tally, history: Record<string, number> | undefined): void {
+export function printForPeople(sweep: Sweep): void {
+  const { pass, monitor, tally, history } = sweep;
   if (tally.shown.length > 0) {
     printTable(EVENT_HEADINGS, tally.shown.map(eventCells));
     print(tally.hidden > 0 ? `… and ${tally.hidden} more; --all lists them` : '', 'dim');
   }
-  const skipped = [...leftAlone(pass, tally)];
+  const skipped = [...leftAlone(sweep)];
   if (skipped.length > 0) {
     printTable(
       ['LEFT ALONE', 'WHY'],
@@ -94,18 +85,55 @@ export function printForPeople(pass: Pass, tally: Tally, history: Record<string,
   for (const { reason } of pass.pressure) {
     print(`Under pressure: ${reason}.`, 'red');
   }
-  const listed = (counts: Record<string, number>): string =>
-    Object.entries(counts)
-      .flatMap(([verb, number]) => (number > 0 ? `${verb} ${number.toLocaleString('en-US')}` : []))
-      .join(', ') || 'nothing to do';
   if (pass.dryRun) {
-    print(`${pass.around.isPaused() ? 'Paused' : 'Dry run'}, so nothing was changed. A real pass would come to this:`);
+    print(`${whyNothingChanged(monitor)}, so nothing was changed. A real pass would come to this:`);
   }
   const freed = tally.freedBytes > 0 ? `; ${formatBytes(tally.freedBytes)} freed` : '';
-  if (pass.around.config.roots.length > 0) {
-    print(`${count(pass.tasks.length, 'task')}: ${listed({ ...tally.counts, sealed: pass.sealed })}${freed}.`);
+  if (monitor.config.roots.length > 0) {
+    print(`${count(pass.taskCount, 'task')}: ${listed({ ...tally.counts, sealed: pass.sealed })}${freed}.`);
   }
   if (history) {
     print(`History: ${listed(history)}.`);
   }
+}
+
+function* leftAlone({ pass, monitor: { config, inventory }, tally: { touched, most } }: Sweep): Generator<Skipped> {
+  for (const folder of inventory.cache.folders()) {
+    const layout = config.roots.find(({ path }) => path === folder.root)?.layout ?? '';
+    for (const { name } of folder.strangers) {
+      yield { path: folder.pathOf(name), reason: `it is not a task or a parent of tasks in the ${layout} layout` };
+    }
+  }
+  // Of many, the resting ones are the least likely to puzzle, and come last.
+  const { tasks, resting } = pass.snapshot();
+  const isLeft = (task: Task): boolean => touched.size === 0 || !touched.has(pathOf(task.id));
+  let shown = 0;
+  for (const some of [tasks, resting.tasks()]) {
+    for (const task of some) {
+      if (isLeft(task) && shown++ === most) {
+        yield {
+          path: '…',
+          reason: `${count(Math.max(1, pass.tasksLeft - touched.size - most), 'more task')}; --all lists them`,
+        };
+        return;
+      }
+      if (isLeft(task)) {
+        yield { task: task.who.id, path: pathOf(task.id), reason: whyLeft(task, config, pass.nowMs) };
+      }
+    }
+  }
+}
+
+function whyNothingChanged({ config, isDryRun }: Agent): string {
+  if (config.rehearse) {
+    return 'This node is rehearsing';
+  }
+  return isDryRun ? 'Dry run' : 'Paused';
+}
+
+function listed(counts: Record<string, number>): string {
+  const parts = Object.entries(counts).flatMap(([verb, number]) =>
+    number > 0 ? `${verb} ${number.toLocaleString('en-US')}` : [],
+  );
+  return parts.join(', ') || 'nothing to do';
 }

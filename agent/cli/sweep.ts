@@ -1,5 +1,9 @@
 import { loadConfig } from '../config/load.js';
+import { DiskPool } from '../daemon/disk-pool.js';
+import { stallReport } from '../daemon/stalls.js';
+import type { Outlets } from '../events/outlets.js';
 import { stamp } from '../events/stamp.js';
+import { exitAtOnce } from '../linux/exit.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
 import type { Pass } from '../monitor/pass.js';
@@ -14,19 +18,21 @@ const DELIVER_WITHIN_MS = 15_000;
 
 export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: boolean }): Promise<void> {
   const config = loadConfig(options.config);
-
+  const dryRun = options.dryRun === true || config.rehearse;
   const progress = new Progress();
   const tally = new Tally(options.all || options.json ? Infinity : SHOWN);
+  const writer = new StateWriter(config.stateDir);
+  const workers = new DiskPool((device, isStalled) =>
+    onEvent(stamp(stallReport(monitor.roots.pathOf(device), isStalled), Date.now())),
+  );
   const monitor = new TaskLogsMonitor(config, {
-    dryRun: options.dryRun,
+    dryRun,
+    workers,
+    writer,
     onEvent,
     onProgress: progress.update.bind(progress),
   });
-  const outlets = options.dryRun
-    ? undefined
-    : new (await import('../events/outlets.js')).Outlets(config, new StateWriter(config.stateDir), ({ hook, reason }) =>
-        notice(`hooks[${hook}]: ${reason}`),
-      );
+  let outlets: Outlets | undefined;
   function onEvent(event: AgentEvent): void {
     outlets?.send(event);
     tally.add(event, !options.json);
@@ -36,30 +42,41 @@ export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: b
   }
 
   try {
+    await monitor.open();
+    outlets = dryRun ? undefined : await openOutlets(config, writer);
     const pass = await monitor.runPass();
     outlets?.notePressure(pass.pressure.map((unmet) => ({ ...unmet, dryRun: pass.dryRun || undefined })));
-    const history = await sweepHistory(config, pass, onEvent);
+    const history = await sweepHistory(monitor, pass, onEvent);
     progress.clear();
-    const failingRoots = [...pass.around.roots.problems.values()];
-    (options.json ? printForPrograms : printForPeople)(pass, tally, history);
+    (options.json ? printForPrograms : printForPeople)({ pass, monitor, tally, history });
     // These may have been reported by an earlier sweep, and so not be among this one's events.
-    for (const { message } of failingRoots) {
-      notice(message);
-    }
+    const problems = [
+      ...monitor.roots.problems().map(({ reason }) => reason),
+      ...monitor.roots.stalled().map(({ path }) => `the disk of ${path} is stalled`),
+    ];
+    problems.forEach(notice);
     if (pass.failures > 0) {
       notice(`${count(pass.failures, 'action')} failed; see "tasklogs events --type agent.error"`);
     }
-    if (pass.failures + failingRoots.length > 0 || tally.historyFailed) {
+    if (pass.failures + problems.length > 0 || tally.historyFailed) {
       process.exitCode = 1;
     }
   } finally {
-    await outlets?.close(DELIVER_WITHIN_MS);
     await monitor.close();
+    await outlets?.close(DELIVER_WITHIN_MS);
+  }
+  if (workers.isBusy || writer.busyForMs > 0) {
+    process.stdout.write('', () => exitAtOnce(Number(process.exitCode ?? 0)));
   }
 }
 
+async function openOutlets(config: Config, writer: StateWriter): Promise<Outlets> {
+  const { Outlets: Class } = await import('../events/outlets.js');
+  return new Class(config, writer, ({ hook, reason }) => notice(`hooks[${hook}]: ${reason}`));
+}
+
 async function sweepHistory(
-  { history }: Config,
+  { config: { history }, memory }: TaskLogsMonitor,
   pass: Pass,
   onEvent: (event: AgentEvent) => void,
 ): Promise<Record<string, number> | undefined> {
@@ -67,12 +84,11 @@ async function sweepHistory(
     return undefined;
   }
   const { maintainHistory } = await import('../history/maintain.js');
-  return {
-    ...(await maintainHistory(history, {
-      nowMs: Date.now(),
-      jumps: pass.around.memory.jumpsByNow(),
-      dryRun: pass.dryRun,
-      report: (report) => onEvent(stamp(report, Date.now())),
-    })),
-  };
+  const counts = await maintainHistory(history, {
+    nowMs: Date.now(),
+    jumps: memory.steps.jumpsByNow(),
+    dryRun: pass.dryRun,
+    report: (report) => onEvent(stamp(report, Date.now())),
+  });
+  return { ...counts };
 }

@@ -1,7 +1,8 @@
 /** The checks that involve more than one key. */
-import fs from 'node:fs';
 import path from 'node:path';
+import { realPath } from '../linux/mounts.js';
 import type { Config, Hook, Root } from '../model/config.js';
+import { historyConflicts, localHistoryPaths } from './history.js';
 import type { Problem } from './syntax.js';
 
 export function conflicts(config: Config): Problem[] {
@@ -18,29 +19,17 @@ export function conflicts(config: Config): Problem[] {
   roots.forEach((root, position) => add(['roots', position], rootConflict(root, roots.slice(0, position))));
   config.hooks.forEach((hook, position) => add(['hooks', position], hookConflict(hook)));
 
-  const inRoot = (directory: string): boolean => roots.some((root) => contains(root.path, directory));
+  const inRoot = (directory: string): boolean => roots.some((root) => root.cleanup && contains(root.path, directory));
   const advice = 'is inside a root, where it could be taken for a task; write a directory outside every root';
   if (inRoot(stateDir)) {
     add([], ['stateDir', `${stateDir} ${advice}`]);
   }
-  for (const key of ['incoming', 'done'] as const) {
-    if (history && inRoot(history[key])) {
-      add(['history'], [key, `${history[key]} ${advice}`]);
+  for (const { key, path: place } of history ? localHistoryPaths(history) : []) {
+    if (inRoot(place)) {
+      add(['history'], [key, `${place} ${advice}`]);
     }
   }
-  if (history && contains(history.done, history.incoming)) {
-    add(['history'], ['incoming', 'write a directory outside "done"']);
-  }
-  return problems;
-}
-
-/** The path with links resolved, as far as it exists. */
-export function realPath(directory: string): string {
-  try {
-    return fs.realpathSync(directory);
-  } catch {
-    return path.join(realPath(path.dirname(directory)), path.basename(directory));
-  }
+  return [...problems, ...(history ? historyConflicts(history, contains) : [])];
 }
 
 function contains(outer: string, inner: string): boolean {
@@ -59,10 +48,10 @@ function rootConflict(root: Root, earlier: Root[]): [string, string] | undefined
     return ['localDirs', 'only the "hadoop" and "yarn" layouts use it; remove it, or write one of those as "layout"'];
   }
   if (root.pattern === undefined) {
-    return undefined;
+    return root.layout === 'files' ? ['pattern', 'write the names of the logs, such as "{job}-{task}.log"'] : undefined;
   }
-  if (root.layout !== 'plain') {
-    return ['pattern', 'only the "plain" layout uses it; remove it'];
+  if (!['plain', 'files', 'slurm'].includes(root.layout)) {
+    return ['pattern', 'only the "plain", "files" and "slurm" layouts use it; remove it'];
   }
   const fields: string[] = root.pattern.match(/\{[^}]*\}?|\}/g) ?? [];
   const levels = root.pattern.split('/');

@@ -50,7 +50,12 @@ export function parseConfig(text: string, file: string): Config {
   const config: Config = {
     ...parsed.data,
     file,
-    roots: roots.map((root) => ({ ...root, path: beside(root.path), localDirs: root.localDirs.map(beside) })),
+    roots: roots.map((root) => ({
+      ...root,
+      path: beside(root.path),
+      localDirs: root.localDirs.map(beside),
+      cleanup: root.cleanup ?? root.layout !== 'slurm',
+    })),
     stateDir: stateDirOf(file, stateDir),
     hooks: hooks.map((hook) => ({
       ...hook,

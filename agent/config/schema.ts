@@ -24,7 +24,6 @@ export const EVENT_TYPES = [
   'logs.evicted',
   'node.pressure',
   'node.recovered',
-  'task.peak',
   'task.held',
   'task.released',
   'disk.stalled',
@@ -67,11 +66,17 @@ const taskSettings = z.strictObject({
 
 const root = z.strictObject({
   path: path.describe('The directory that holds the tasks.'),
-  layout: z.enum(['plain', 'hadoop', 'yarn', 'spark']).default('plain'),
-  pattern: text.describe('For "plain": where tasks are, such as "{user}/{job}/{task}".').optional(),
+  layout: z.enum(['plain', 'hadoop', 'yarn', 'spark', 'files', 'slurm', 'airflow']).default('plain'),
+  pattern: text
+    .describe('For "plain", "files" and "slurm": where tasks are, such as "{user}/{job}/{task}".')
+    .optional(),
   logFiles: z.array(text).min(1).describe("Globs for the files that are logs, in place of the layout's.").optional(),
   localDirs: z.array(path).describe('For "hadoop" and "yarn": the scheduler\'s local directories.').default([]),
   seal: z.enum(['auto', 'always', 'never']).describe('"auto" seals only tasks that cannot come back.').default('auto'),
+  cleanup: z
+    .boolean()
+    .describe('false only watches: nothing is cut or removed. That is the default for "slurm".')
+    .optional(),
 });
 
 const node = z.strictObject({

@@ -16,8 +16,9 @@ export class DaemonLog {
   private droppedWhenSaid = 0;
 
   event(event: AgentEvent): void {
-    const isRoutine = event.type.startsWith('logs.') || event.type === 'node.recovered';
-    this.logger[event.type === 'agent.error' ? 'error' : isRoutine ? 'info' : 'warn'](event);
+    const isRoutine = /^logs\.|\.(recovered|held|released|resumed)$/.test(event.type);
+    const level = isRoutine ? 'info' : 'warn';
+    this.logger[event.type === 'agent.error' ? 'error' : level](event);
   }
 
   say(level: 'info' | 'warn', message: string, fields: object = {}): void {
@@ -39,12 +40,17 @@ export class DaemonLog {
         ? Object.fromEntries(names.map((name) => [name, formatSetting({ ...DEFAULT_SETTINGS, ...values }, name)]))
         : undefined;
     };
-    const amount = (value: Amount, format: (number: number) => string): string =>
-      typeof value === 'number' ? (value === 0 ? 'off' : format(value)) : formatShare(value.share);
+    const amount = (value: Amount, format: (number: number) => string): string => {
+      if (typeof value !== 'number') {
+        return formatShare(value.share);
+      }
+      return value === 0 ? 'off' : format(value);
+    };
+    const usualFloor = roots.some(({ layout }) => layout === 'yarn') ? '5%, 12% with YARN' : '5%';
     this.say('info', 'limits in force', {
       config: file,
       dryRun: dryRun || undefined,
-      roots: roots.map(({ path, layout }) => `${path} (${layout})`),
+      roots: roots.map(({ path, layout, cleanup }) => `${path} (${layout}${cleanup ? '' : ', only watched'})`),
       limits: describe({ ...DEFAULT_SETTINGS, ...task }),
       map: describe(map),
       reduce: describe(reduce),
@@ -54,10 +60,7 @@ export class DaemonLog {
         guaranteeFor: formatDuration(node.guaranteeFor),
         evict: node.evict,
         cumulativeLimit: amount(node.cumulativeLimit, formatBytes),
-        minFreeSpace:
-          node.minFreeSpace === undefined
-            ? `5%${roots.some(({ layout }) => layout === 'yarn') ? ', 12% with YARN' : ''}`
-            : amount(node.minFreeSpace, formatBytes),
+        minFreeSpace: node.minFreeSpace === undefined ? usualFloor : amount(node.minFreeSpace, formatBytes),
         minFreeInodes: amount(node.minFreeInodes, String),
       },
       history: history?.done,

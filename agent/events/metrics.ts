@@ -3,8 +3,8 @@ import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import { EVENT_TYPES } from '../config/schema.js';
 import type { NodeSettings } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
-import type { Snapshot } from '../model/task.js';
-import { cumulativeLimit, freeInodesFloor, freeSpaceFloor, totalWeight } from '../policy/space.js';
+import type { Snapshot } from '../model/snapshot.js';
+import { cumulativeLimit, freeInodesFloor, freeSpaceFloor, logBytes, logsOn } from '../policy/shortage.js';
 
 const STEPS: Partial<Record<AgentEvent['type'], string>> = {
   'logs.retired': 'retire',
@@ -14,9 +14,10 @@ const STEPS: Partial<Record<AgentEvent['type'], string>> = {
 };
 
 export interface PassResult extends Snapshot {
+  taskCount: number;
   dryRun: boolean;
   failures: number;
-  pressure: unknown[];
+  pressure: readonly unknown[];
   failingRoots: number;
 }
 
@@ -61,6 +62,8 @@ export class Metrics {
     inodes: this.gauge('disk_free_inodes', "A disk's free inodes.", 'disk'),
     inodeFloor: this.gauge('disk_floor_inodes', 'The inodes to keep free.', 'disk'),
   };
+  private readonly stalled = this.gauge('disk_stalled', '1 while a disk has not answered for 10 seconds.', 'disk');
+  private readonly stalledPaths = new Set<string>();
   private readonly droppedSoFar = new Map<string, number>();
 
   constructor() {
@@ -76,14 +79,12 @@ export class Metrics {
     this.dropped.inc({ outlet: 'hooks' }, 0);
   }
 
-  onEvent({
-    type,
-    dryRun = false,
-    freedBytes = 0,
-    sizeBytes = 0,
-    limitBytes = 0,
-  }: Omit<AgentEvent, 'dryRun'> & { dryRun?: boolean }): void {
-    this.events.inc({ type, dry_run: String(dryRun) });
+  onEvent({ type, path = '', dryRun, freedBytes = 0, sizeBytes = 0, limitBytes = 0 }: AgentEvent): void {
+    if (type === 'disk.stalled' || type === 'disk.recovered') {
+      this.stalledPaths[type === 'disk.stalled' ? 'add' : 'delete'](path);
+      this.stalled.set({ disk: path }, Number(type === 'disk.stalled'));
+    }
+    this.events.inc({ type, dry_run: String(dryRun ?? false) });
     if (dryRun) {
       return;
     }
@@ -116,16 +117,14 @@ export class Metrics {
     if (pass.failures === 0 && pass.failingRoots === 0) {
       this.lastGood.set(Date.now() / 1000);
     }
-    const states = { running: 0, ending: 0, finished: 0, unknown: 0 };
+    const states = { running: 0, ending: 0, finished: pass.taskCount - tasks.length, unknown: 0 };
     for (const { state } of tasks) {
-      if (state !== 'gone') {
-        states[state]++;
-      }
+      states[state]++;
     }
     for (const [state, number] of Object.entries(states)) {
       this.tasks.set({ state }, number);
     }
-    this.usage.set(totalWeight(tasks));
+    this.usage.set(logBytes(pass));
     this.limit.set(cumulativeLimit(node, disks));
     this.pressure.set(pass.pressure.length);
     this.failingRoots.set(pass.failingRoots);
@@ -135,7 +134,8 @@ export class Metrics {
     }
     for (const disk of disks) {
       const labels = { disk: disk.path };
-      this.disk.usage.set(labels, totalWeight(tasks, { disk }));
+      this.disk.usage.set(labels, logsOn(pass, disk).bytes);
+      this.stalled.set(labels, Number(this.stalledPaths.has(disk.path)));
       this.disk.size.set(labels, disk.totalBytes);
       this.disk.free.set(labels, disk.freeBytes);
       this.disk.floor.set(labels, freeSpaceFloor(node, disk));

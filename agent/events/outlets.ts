@@ -1,5 +1,6 @@
 /** Where every event goes, whichever command produced it: the journal and the hooks. Nothing here waits for a disk. */
 import type { Logger } from 'pino';
+import { within } from '../linux/deadline.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
 import type { StateWriter } from '../state/writer.js';
@@ -11,7 +12,6 @@ import { JournalWriter } from './journal.js';
 import { createLogger } from './log.js';
 import { PeakWriter } from './peaks.js';
 import { stamp } from './stamp.js';
-import { within } from './within.js';
 
 const REPEAT_EVERY_MS = 60_000;
 const LOSS_QUIET_MS = 60_000;
@@ -73,6 +73,11 @@ export class Outlets {
       return;
     }
     this.logger.info(event);
+    this.alert(event);
+  }
+
+  /** To the hooks alone, for an event that is in the journal already. */
+  alert(event: AgentEvent): void {
     const ended = this.conditions.observe(event);
     for (const queue of this.queues.values()) {
       queue.add(event, ended);

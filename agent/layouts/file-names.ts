@@ -1,37 +1,66 @@
 /** The names that the agent itself gives to files, and the part of telling logs apart that all layouts share. */
 import type { Root } from '../model/config.js';
-import type { FileRole } from '../model/task.js';
+import type { NamedRole } from '../model/measurement.js';
 import { matchesGlob } from '../text/glob.js';
 
 export const ROOT_MARKER = '.tasklogs-root';
 export const NOTICE = 'tasklogs.txt';
 export const MAX_NOTICE_BYTES = 65_536;
-/** None starts with `stdout` or `stderr`, which Spark would take for a rolled log, or is Hadoop's own `log.tmp`. */
+/**
+ * None starts with `stdout` or `stderr`, which Spark would take for a rolled log, or is Hadoop's own `log.tmp`. In a
+ * directory that tasks share, the first two are followed by `-`, eight random digits, `-` and the log's name.
+ */
 export const STAGED = { log: '.tasklogs-log', commit: '.tasklogs-commit', indexPrefix: '.tasklogs-new-' };
 
 const STAGED_NAME = /^\.tasklogs-(log|commit|new-log\.index(\.cleanup)?)$/;
+const STAGED_BESIDE = /^\.tasklogs-(?:log|commit)-[\da-f]{8}-(.+)$/s;
 const COMPRESSED = /\.(gz|tgz|bz2|xz|zst|lz4|lzo|snappy|zip|deflate|br|Z)$/;
-/** A YARN container's logs. */
-export const USUAL_LOGS = /^(stdout|stderr|syslog|debugout)$|^syslog\.|\.log(\.|$)|\.(out|err)$/;
+/** What logrotate, log4j and a recovery add to a log's name. */
+const ROTATED = /(\.recovered-\d+|\.\d{1,10}|[.-]\d{4}-?\d\d-?\d\d([-_T]?\d\d){0,3}(-\d{10})?)$/;
+export const USUAL_LOGS = /^(stdout|stderr|syslog|debugout)$|^syslog\.|\.log(\.|$)/;
 
-/** Undefined for a file that is neither ours nor a log. A root's `logFiles` replace the layout's own `logs`. */
-export function commonRole(root: Root, folder: string, name: string, logs: RegExp): FileRole | undefined {
+/** The role of the agent's own files and of logs. A root's `logFiles` replace what `byLayout` says of logs. */
+export function commonRole(
+  root: Root,
+  folder: string,
+  name: string,
+  byLayout: (name: string) => NamedRole | undefined,
+): NamedRole | undefined {
   if (STAGED_NAME.test(name)) {
     return 'staged';
   }
   if (name === NOTICE && !folder) {
     return 'notice';
   }
-  const isLog = root.logFiles
-    ? root.logFiles.some((glob) => matchesGlob(glob, glob.includes('/') ? `${folder}/${name}` : name))
-    : logs.test(name);
-  if (!isLog) {
-    return undefined;
+  if (root.logFiles) {
+    const isNamed = root.logFiles.some((glob) => matchesGlob(glob, glob.includes('/') ? `${folder}/${name}` : name));
+    return isNamed ? logRole(name) : undefined;
   }
+  const role = byLayout(name);
+  return role === 'log' ? logRole(name) : role;
+}
+
+export function logRole(name: string): 'log' | 'compressed' {
   return COMPRESSED.test(name) ? 'compressed' : 'log';
 }
 
-/** Whether a log's name says that its writer has moved on to another: `stdout.1`, `app.log.2026-03-01.gz`. */
-export function isRotation(name: string): boolean {
-  return COMPRESSED.test(name) || /[.-]\d+$/.test(name);
+/** In a directory that a scheduler keeps for logs, any text is one, and so is what rolling it has compressed. */
+export function roleAmongLogs(name: string, known: RegExp): NamedRole {
+  const isRolled = COMPRESSED.test(name) && ROTATED.test(name.replace(COMPRESSED, ''));
+  return isRolled || known.test(name) || known.test(unrotated(name)) ? 'log' : 'if text';
+}
+
+/** The name that a log had before it was rotated. */
+export function unrotated(name: string): string {
+  return name.replace(COMPRESSED, '').replace(ROTATED, '');
+}
+
+/** The log that a staged file in a shared directory is for. */
+export function stagedFor(name: string): string | undefined {
+  return name.startsWith('.') ? STAGED_BESIDE.exec(name)?.[1] : undefined;
+}
+
+/** Never a task, and not worth a word to the operator. */
+export function isHidden(name: string): boolean {
+  return name.startsWith('.') || name === 'lost+found';
 }

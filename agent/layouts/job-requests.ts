@@ -3,6 +3,7 @@ import { isOff, parseLimit } from '../config/units.js';
 import { environment } from '../linux/proc.js';
 import type { JobSetting } from '../model/config.js';
 import type { Claim } from '../model/layout.js';
+import { orderOf } from '../model/process.js';
 import type { JobFacts, JobRequest, TaskKind } from '../model/task.js';
 
 const VARIABLES: Record<JobSetting, string> = {
@@ -33,7 +34,10 @@ export function variableRequests(variables: Map<string, string>): JobRequest[] {
 
 /** From the oldest and the newest process: a wrapper script may set the variables only for its child. */
 export function environmentRequests(claims: Claim[]): JobRequest[] {
-  const byAge = claims.map(({ process }) => process).sort((a, b) => a.startTicks - b.startTicks || a.pid - b.pid);
+  const proven = claims.filter(({ proof }) => proof !== 'none');
+  const byAge = (proven.length > 0 ? proven : claims)
+    .map(({ process }) => process)
+    .sort((a, b) => orderOf(a) - orderOf(b));
   const pids = new Set([...byAge.slice(0, 1), ...byAge.slice(-1)].map(({ pid }) => pid));
   return variableRequests(new Map([...pids].flatMap((pid) => [...environment(pid)])));
 }
@@ -49,7 +53,7 @@ export function jobXmlRequests(properties: Map<string, string>, kind: TaskKind |
 }
 
 /** Later sources win. Keys without a value are left out, so that these facts can be laid over others. */
-export function factsWith(facts: JobFacts, ...sources: JobRequest[][]): JobFacts {
+export function factsWith(facts: JobFacts, ...sources: (readonly JobRequest[])[]): JobFacts {
   const requests = [...new Map(sources.flat().map((request) => [request.setting, request])).values()];
   const entries = Object.entries<unknown>({ ...facts, requests: requests.length > 0 ? requests : undefined });
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));

@@ -1,62 +1,44 @@
 /** From a task's place to its open directory, and from a path back to a place. */
-import fs from 'node:fs';
-import { realPath } from '../config/conflicts.js';
 import { Dir } from '../linux/dir.js';
-import { networkFilesystem } from '../linux/disks.js';
-import { using } from '../linux/file.js';
+import { type Location, locationOf } from '../linux/mounts.js';
 import { codeOf } from '../linux/sys.js';
 import type { Layout } from '../model/layout.js';
-import type { Place } from '../model/task.js';
-import { ROOT_MARKER } from './file-names.js';
+import type { Place } from '../model/measurement.js';
+import type { OpenFile } from '../model/process.js';
+import { type Address, join } from '../model/task.js';
 
-/** A root is checked once and then held open, so that nothing put at its path later is mistaken for it. */
-const openRoots = new WeakMap<Layout, { dir: Dir; realPaths: string[] }>();
-
-/** Throws, with what to do, if the root is not safe to act on. */
-export function openRoot(layout: Layout): Dir {
-  const { path, localDirs } = layout.root;
-  closeRoot(layout);
-  if (!fs.existsSync(path)) {
-    throw new Error(`the root ${path} is missing, or cannot be reached`);
-  }
-  const network = networkFilesystem(path);
-  if (network) {
-    throw new Error(`the root ${path} is on ${network}, where other machines' writers cannot be seen`);
-  }
-  const dir = Dir.open(path);
-  const linked = layout.followLink ? localDirs.map((local) => `${local}/userlogs`) : [];
-  openRoots.set(layout, { dir, realPaths: [path, ...linked].map((base) => `${realPath(base)}/`) });
-  if (isMarked(layout)) {
-    return dir;
-  }
-  closeRoot(layout);
-  throw new Error(`the root ${path} has no ${ROOT_MARKER} file; if it holds only tasks, run "tasklogs init ${path}"`);
+/** A root as one thread holds it. It is held open, so that nothing put at its path later is mistaken for it. */
+export interface OpenRoot {
+  /** Undefined for a root that is only watched. */
+  readonly dir: Dir | undefined;
+  /** Each ends in a slash: its own, and those of the directories that its tasks may be links into. */
+  readonly realPaths: readonly string[];
+  readonly location: Location | undefined;
+  /** The disk of its own path, and of each of its `localDirs` that tasks may be on. */
+  readonly devices: ReadonlyMap<string, number>;
 }
 
-/** A plain root has no names to know it by, so a typo such as `/home` must not be taken for one. */
-export function isMarked(layout: Layout): boolean {
-  return (
-    layout.root.layout !== 'plain' || layout.root.unmarked === true || rootOf(layout)?.stat(ROOT_MARKER) !== undefined
-  );
+export interface Found {
+  readonly place: Place;
+  /** The rest of the path, within the task. */
+  readonly rest: string;
 }
 
-/** Creates and marks a plain root, unless something is there already. */
-export function createRoot(path: string): void {
-  if (fs.mkdirSync(path, { recursive: true, mode: 0o755 }) !== undefined) {
-    markRoot(path);
+const openRoots = new WeakMap<Layout, OpenRoot>();
+const locations = new WeakMap<OpenFile, Location | undefined>();
+
+/** With no `root`, it gives the root up. */
+export function holdRoot(layout: Layout, root?: OpenRoot): void {
+  openRoots.get(layout)?.dir?.close();
+  if (root) {
+    openRoots.set(layout, root);
+  } else {
+    openRoots.delete(layout);
   }
 }
 
-export function markRoot(path: string): void {
-  const text = 'tasklogs cuts and removes the directories here. Remove this file to stop that.\n';
-  if (!fs.existsSync(`${path}/${ROOT_MARKER}`)) {
-    fs.writeFileSync(`${path}/${ROOT_MARKER}`, text, { flag: 'wx' });
-  }
-}
-
-export function closeRoot(layout: Layout): void {
-  openRoots.get(layout)?.dir.close();
-  openRoots.delete(layout);
+export function isOpen(layout: Layout): boolean {
+  return openRoots.has(layout);
 }
 
 /** Borrowed: the caller does not close it. */
@@ -64,20 +46,16 @@ export function rootOf(layout: Layout): Dir | undefined {
   return openRoots.get(layout)?.dir;
 }
 
-export function join(parent: string, name: string): string {
-  return parent && name ? `${parent}/${name}` : parent || name;
-}
-
-export function pathOf({ layout, parent, name }: Place): string {
-  return join(layout.root.path, join(parent, name));
+export function deviceOf(place: Place): number {
+  return openRoots.get(place.layout)?.devices.get(linkTarget(place)?.base ?? place.layout.root.path) ?? -1;
 }
 
 /** The same for every directory of a task on several disks. */
-export function keyOf(place: Place): string {
-  return pathOf(place.layout.spread?.(place)[0] ?? place);
+export function addressOf({ layout, parent, name, files }: Place): Address {
+  return { root: (layout.peers?.[0] ?? layout).root.path, parent, name, members: files };
 }
 
-export function enterParent({ layout, parent }: Place): Dir | undefined {
+export function enterParent({ layout, parent }: Pick<Place, 'layout' | 'parent'>): Dir | undefined {
   return rootOf(layout)?.enter(parent);
 }
 
@@ -91,47 +69,83 @@ export function linkTarget(place: Place): { base: string; path: string } | undef
   return target === undefined ? undefined : layout.followLink(place, target);
 }
 
-/** A task's directory, or a folder in it. Undefined if it is gone. */
+/** The directory that holds a task's files, or a folder in it. Undefined if it is gone. */
 export function enterTask(place: Place, folder = ''): Dir | undefined {
   try {
+    if (place.layout.shape === 'files') {
+      return enterParent(place);
+    }
     const link = linkTarget(place);
     if (link) {
-      return using(Dir.open(link.base), (base) => base.enter(join(link.path, folder)));
+      using base = Dir.open(link.base);
+      return base.enter(join(link.path, folder));
     }
     return rootOf(place.layout)?.enter(join(join(place.parent, place.name), folder));
   } catch (error) {
-    const cause = { ELOOP: "a link that does not lead to the root's localDirs", EXDEV: 'a mount point' };
     const code = codeOf(error);
     if (code === 'ENOTDIR' || code === 'ENOENT') {
       return undefined;
     }
+    const cause = { ELOOP: "a link that does not lead to the root's localDirs", EXDEV: 'a mount point' };
     throw code === 'ELOOP' || code === 'EXDEV' ? new Error(`${join(place.name, folder)} is ${cause[code]}`) : error;
   }
 }
 
-/** The task directory that a real path is in, and the rest of the path. */
-export function locate(layouts: Layout[], path: string): { place: Place; rest: string } | undefined {
-  for (const layout of layouts) {
-    const base = openRoots.get(layout)?.realPaths.find((real) => path.startsWith(real));
-    if (base === undefined) {
-      continue;
-    }
-    const names = path.slice(base.length).split('/');
-    let parent = '';
-    for (const [depth, name] of names.entries()) {
-      const kind = layout.classify(parent, name);
-      if (kind === 'task') {
-        return { place: { layout, parent, name }, rest: names.slice(depth + 1).join('/') };
-      }
-      if (kind !== 'parent') {
-        break;
-      }
-      parent = join(parent, name);
-    }
+/** A real path's part below the root. */
+export function relativeTo(layout: Layout, path: string): string | undefined {
+  const base = openRoots.get(layout)?.realPaths.find((real) => path.startsWith(real));
+  return base === undefined ? undefined : path.slice(base.length);
+}
+
+/** The task that a real path is in. */
+export function locate(layout: Layout, path: string): Found | undefined {
+  const relative = relativeTo(layout, path);
+  return relative === undefined ? undefined : locateBelow(layout, relative);
+}
+
+/** The same for an open file, which its process may have reached through a bind mount or from a container. */
+export function locateOpen(layout: Layout, file: OpenFile): Found | undefined {
+  const root = openRoots.get(layout)?.location;
+  const direct = locate(layout, file.path);
+  if (direct || !root) {
+    return direct;
   }
-  return undefined;
+  if (!locations.has(file)) {
+    locations.set(file, locationOf(file.descriptor, file.path));
+  }
+  const location = locations.get(file);
+  const base = root.path.endsWith('/') ? root.path : `${root.path}/`;
+  const isBelow = location?.device === root.device && location.path.startsWith(base);
+  return isBelow ? locateBelow(layout, location.path.slice(base.length)) : undefined;
+}
+
+/** The task that an entry of `parent` is, or is a file of. */
+export function placeOf(layout: Layout, parent: string, entry: string): Place {
+  return layout.taskOf
+    ? { layout, parent, name: layout.taskOf(parent, entry), files: [entry] }
+    : { layout, parent, name: entry };
 }
 
 export function isSamePlace(a: Place, b: Place): boolean {
   return a.layout === b.layout && a.name === b.name && a.parent === b.parent;
+}
+
+function locateBelow(layout: Layout, relative: string): Found | undefined {
+  const names = relative.split('/');
+  let parent = '';
+  for (const [depth, name] of names.entries()) {
+    const kind = layout.classify(parent, name);
+    const rest = names.slice(depth + 1).join('/');
+    if (kind === 'task' && layout.shape === 'files') {
+      return rest ? undefined : { place: placeOf(layout, parent, name), rest: name };
+    }
+    if (kind === 'task') {
+      return { place: { layout, parent, name }, rest };
+    }
+    if (kind !== 'parent') {
+      break;
+    }
+    parent = join(parent, name);
+  }
+  return undefined;
 }

@@ -1,43 +1,32 @@
 /** Any launcher's directories, told apart by a pattern such as `{user}/{job}/{task}`. */
 import { getNodeValue, type ParseError, parseTree } from 'jsonc-parser';
-import { using } from '../linux/file.js';
 import { codeOf } from '../linux/sys.js';
 import type { Root } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
-import type { JobFacts, Measurement } from '../model/task.js';
-import { commonRole, USUAL_LOGS } from './file-names.js';
+import type { Measurement, NamedRole } from '../model/measurement.js';
+import type { JobFacts } from '../model/task.js';
+import { commonRole, USUAL_LOGS, unrotated } from './file-names.js';
 import { environmentRequests, factsWith, MAX_NAME_LENGTH, requestsFrom } from './job-requests.js';
-import { enterTask, join } from './places.js';
-import { claimByPidFile, claimsByOutput, MAX_PID_FILE_BYTES, outputPaths } from './proof.js';
-import { readTaskFile, topFile } from './task-files.js';
+import { Pattern } from './pattern.js';
+import { MAX_PID_FILE_BYTES, readTopFile, topFile } from './small-files.js';
 
 export const PID_FILE = 'task.pid';
 export const TASK_FILE = 'task.json';
 const MAX_TASK_FILE_BYTES = 65_536;
-const LOGS = new RegExp(`^std(out|err)|${USUAL_LOGS.source}`);
+const LOGS = new RegExp(`^std(out|err)|^(nohup|profile|slurm-.*)\\.out$|${USUAL_LOGS.source}`);
 
 export function plainLayout(root: Root): Layout {
-  const levels = (root.pattern ?? '{task}').split('/').map(levelMatcher);
+  const pattern = new Pattern(root.pattern ?? '{task}');
   return {
     root,
-    ownsFolders: true,
-    classify(parent, name) {
-      const depth = parent ? parent.split('/').length : 0;
-      if (isHidden(name) || !levels[depth]?.test(name)) {
-        return undefined;
-      }
-      return depth === levels.length - 1 ? 'task' : 'parent';
+    shape: 'directory',
+    isByConvention: true,
+    classify: (parent, name) => pattern.classify(parent, name),
+    roleOf(folder, name) {
+      const isLaunchers = !folder && (name === PID_FILE || name === TASK_FILE);
+      return isLaunchers ? 'other' : (commonRole(root, folder, name, roleByName) ?? 'other');
     },
-    roleOf: (folder, name) =>
-      (!folder && (name === PID_FILE || name === TASK_FILE) ? undefined : commonRole(root, folder, name, LOGS)) ??
-      'other',
-    identify({ parent, name }) {
-      const fields: Record<string, string | undefined> = {};
-      for (const [depth, part] of join(parent, name).split('/').entries()) {
-        Object.assign(fields, levels[depth]?.exec(part)?.groups);
-      }
-      return { id: fields.task ?? name, user: fields.user, job: fields.job };
-    },
+    identify: (place) => pattern.identify(place),
     learn(measured, claims) {
       if (claims.length === 0 && !topFile(measured, TASK_FILE)) {
         return {};
@@ -48,36 +37,31 @@ export function plainLayout(root: Root): Layout {
       }
       return factsWith(facts, environmentRequests(claims), requests);
     },
-    claims(measured, processes) {
-      const claims = claimsByOutput(measured, processes);
-      const file = topFile(measured, PID_FILE);
-      if (file?.stat.type !== 'file' || file.stat.links > 1 || file.stat.lengthBytes > MAX_PID_FILE_BYTES) {
-        return claims;
-      }
-      const pidFile = using(enterTask(file.place), (dir) => dir.readFile(PID_FILE, MAX_PID_FILE_BYTES));
-      return [...claims, ...claimByPidFile(pidFile, [pidFile?.stat.uid ?? -1], processes)];
+    pidFile(measured) {
+      const stat = topFile(measured, PID_FILE)?.stat;
+      const isUsable = stat?.type === 'file' && stat.links === 1 && stat.lengthBytes <= MAX_PID_FILE_BYTES;
+      const bytes = isUsable ? readTopFile(measured, PID_FILE, MAX_PID_FILE_BYTES) : undefined;
+      return stat && bytes && { bytes, stat, owners: [stat.uid] };
     },
-    traces: outputPaths,
     canComeBack: ({ runsOnce }) => runsOnce !== true,
   };
 }
 
-/** Never a task, and not worth a word to the operator. */
-export function isHidden(name: string): boolean {
-  return name.startsWith('.') || name === 'lost+found';
-}
-
-function levelMatcher(level: string): RegExp {
-  const source = level
-    .replace(/[.+?^$()|[\]\\]/g, '\\$&')
-    .replaceAll('*', '.*')
-    .replace(/\{(\w+)\}/g, '(?<$1>.+?)');
-  return new RegExp(`^${source}$`, 's');
+/** `a.out` is a program and `energies.out` a result, as often as either is a log. */
+function roleByName(name: string): NamedRole | undefined {
+  if (LOGS.test(name)) {
+    return 'log';
+  }
+  const stem = unrotated(name);
+  if (LOGS.test(stem)) {
+    return 'log';
+  }
+  return /\.(out|err)$/.test(stem) ? 'on evidence' : undefined;
 }
 
 function readTaskJson(measured: Measurement): JobFacts {
   try {
-    const bytes = readTaskFile(measured, TASK_FILE, MAX_TASK_FILE_BYTES);
+    const bytes = readTopFile(measured, TASK_FILE, MAX_TASK_FILE_BYTES);
     if (!bytes) {
       return {};
     }

@@ -1,47 +1,65 @@
 /** A standalone worker's directory: `app-…/N` and `driver-…`. Besides logs they hold jars and data, which are not ours. */
 import { commandLine, linkOf } from '../linux/proc.js';
-import { statThrough } from '../linux/stat.js';
 import type { Root } from '../model/config.js';
 import type { Claim, Layout } from '../model/layout.js';
+import type { Place } from '../model/measurement.js';
 import type { Process } from '../model/process.js';
-import type { Place } from '../model/task.js';
-import { commonRole } from './file-names.js';
+import { join } from '../model/task.js';
+import { commonRole, isHidden } from './file-names.js';
 import { environmentRequests, factsWith } from './job-requests.js';
-import { join } from './places.js';
+import { isSamePlace, locate } from './places.js';
 
 /** Spark's own names only: a job's `stdout-parser.jar` lies in the same directory. */
 const LOGS = /^std(out|err)([.-][\d.-]*\d)?(\.recovered-\d+)?(\.gz)?$/;
 
 export function sparkLayout(root: Root): Layout {
+  /** Reading a link for every process and every executor would take a second on a busy node. */
+  const directories = new WeakMap<Process, string | undefined>();
+  const directoryOf = (process: Process): string | undefined => {
+    if (!directories.has(process)) {
+      directories.set(process, linkOf(process.pid, 'cwd'));
+    }
+    return directories.get(process);
+  };
+
   return {
     root,
-    ownsFolders: false,
+    shape: 'logs in a directory',
     classify(parent, name) {
       if (parent) {
-        return /^\d+$/.test(name) ? 'task' : undefined;
+        return /^\d+$/.test(name) ? 'task' : 'not ours';
       }
-      if (/^driver-\d+-\d+$/.test(name)) {
+      // Spark 4 lets a site choose its ids, so any directory may be an application's.
+      if (name.startsWith('driver')) {
         return 'task';
       }
-      return /^app-\d+-\d+$/.test(name) ? 'parent' : undefined;
+      return isHidden(name) ? undefined : 'parent';
     },
-    roleOf: (folder, name) => commonRole(root, folder, name, LOGS),
+    roleOf: (folder, name) => commonRole(root, folder, name, (one) => (LOGS.test(one) ? 'log' : undefined)),
     identify: ({ parent, name }) => ({ id: join(parent, name), job: parent || name }),
     learn: (_measured, claims) => factsWith({}, environmentRequests(claims)),
     // The worker holds every executor's logs, so holding one proves nothing.
-    claims({ parts: [home], home: stat }, processes) {
-      if (!home || !stat) {
+    claims({ parts: [home] }, processes) {
+      if (!home) {
         return [];
       }
-      return [...processes.using(stat.inode)].flatMap(({ pid }): Claim[] => {
-        const process = processes.reread(pid);
-        const cwd = statThrough(`/proc/${pid}/cwd`);
-        const isHere = process && cwd?.inode === stat.inode && cwd.device === stat.device;
-        return isHere && isLaunchedFor(home, process) ? [{ process, proven: true }] : [];
-      });
+      const isHere = (directory: string | undefined): boolean => {
+        const found = directory?.endsWith(`/${home.name}`) ? locate(home.layout, directory) : undefined;
+        return found !== undefined && isSamePlace(found.place, home);
+      };
+      return [...processes.all()]
+        .filter((process) => isHere(directoryOf(process)))
+        .flatMap(({ pid }): Claim[] => {
+          const process = processes.reread(pid);
+          const isProven = process && isHere(directoryOf(process)) && isLaunchedFor(home, process);
+          return isProven ? [{ process, proof: 'scheduler' }] : [];
+        });
     },
-    traces: ({ pid }) => [linkOf(pid, 'cwd') ?? ''],
-    canComeBack: ({ id }) => id.startsWith('driver-'),
+    logsOf: () => [],
+    directoryOf,
+    canComeBack: ({ id }) => !id.includes('/'),
+    // A directory with a name of the site's own may be anyone's.
+    isActive: (parent) => !/^app-\d+-\d+$/.test(parent),
   };
 }
 

@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import type { Clock } from '../model/task.js';
+import type { Clock } from '../model/clock.js';
 
 export const systemClock: Clock = {
   wallMs: () => Date.now(),

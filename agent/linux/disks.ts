@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import type { Disk } from '../model/task.js';
+import type { Space } from '../model/snapshot.js';
 import { File } from './file.js';
 import { statOf } from './stat.js';
 import { AT_FDCWD, look, sys } from './sys.js';
@@ -22,7 +22,7 @@ const NETWORK_FILESYSTEMS = new Map([
   [0x65735546, 'FUSE'],
 ]);
 
-export function diskSpace(path: string): Pick<Disk, 'totalBytes' | 'freeBytes' | 'totalInodes' | 'freeInodes'> {
+export function diskSpace(path: string): Space {
   const { bsize, blocks, bfree, bavail, files, ffree } = fs.statfsSync(path);
   return {
     totalBytes: (blocks - bfree + bavail) * bsize,

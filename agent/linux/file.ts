@@ -5,8 +5,14 @@ import { statOf } from './stat.js';
 import { AT_FDCWD, check, look, O_PATH, sys } from './sys.js';
 
 const { EAGAIN, ENODATA, ENOENT, ENOTSUP, ENXIO } = constants.errno;
-const [F_SETSIG, F_SETLEASE, F_GETLEASE, F_RDLCK] = [10, 1024, 1025, 0];
-const [SEEK_DATA, SEEK_HOLE] = [3, 4];
+const F_SETSIG = 10;
+const F_SETLEASE = 1024;
+const F_GETLEASE = 1025;
+const F_RDLCK = 0;
+const F_WRLCK = 1;
+const F_UNLCK = 2;
+const SEEK_DATA = 3;
+const SEEK_HOLE = 4;
 const COPY_BYTES = 256 * 1024;
 const ACL = 'system.posix_acl_access';
 
@@ -52,6 +58,20 @@ export class File implements Content {
     );
   }
 
+  /** With the lease held: whether any other descriptor is open, which would keep the file's blocks after its removal. */
+  hasReader(): boolean {
+    const isAlone = look.control(this.fd, F_SETLEASE, F_WRLCK) === 0;
+    if (isAlone) {
+      look.control(this.fd, F_SETLEASE, F_RDLCK);
+    }
+    return !isAlone;
+  }
+
+  /** Under a lease of our own, opening the file for writing would fail. */
+  dropLease(): void {
+    look.control(this.fd, F_SETLEASE, F_UNLCK);
+  }
+
   /** False once a writer is waiting. */
   holdsLease(): boolean {
     return look.control(this.fd, F_GETLEASE, 0) === F_RDLCK;
@@ -88,8 +108,8 @@ export class File implements Content {
     }
   }
 
-  length(): number {
-    return statOf(this.fd).lengthBytes;
+  statNow(): FileStat {
+    return statOf(this.fd);
   }
 
   mtimeNs(): bigint {
@@ -124,53 +144,20 @@ export class File implements Content {
   }
 }
 
-/** Runs `use` on something open, if there is one, and closes it. */
-export function using<Open extends { close(): void }, Result>(
-  open: Open | undefined,
-  use: (open: Open) => Result,
-): Result | undefined {
-  try {
-    return open && use(open);
-  } finally {
-    open?.close();
-  }
-}
-
-/** The same for work that waits. */
-export async function holding<Open extends { close(): void }, Result>(
-  open: Open | undefined,
-  use: (open: Open) => Promise<Result>,
-): Promise<Result | undefined> {
-  try {
-    return open && (await use(open));
-  } finally {
-    open?.close();
-  }
-}
-
 /** Things to close together, last opened first. */
-export class Closer {
-  private readonly open: { close(): void }[] = [];
+export class OpenSet {
+  private readonly open: Disposable[] = [];
 
-  add<Open extends { close(): void } | undefined>(item: Open): Open {
+  add<Open extends Disposable | undefined>(item: Open): Open {
     if (item) {
       this.open.push(item);
     }
     return item;
   }
 
-  close(): void {
+  [Symbol.dispose](): void {
     for (const item of this.open.splice(0).reverse()) {
-      item.close();
+      item[Symbol.dispose]();
     }
-  }
-}
-
-export function closing<Result>(use: (closer: Closer) => Result): Result {
-  const closer = new Closer();
-  try {
-    return use(closer);
-  } finally {
-    closer.close();
   }
 }

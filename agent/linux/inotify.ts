@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import type { Dir } from './dir.js';
-import { fromKernel } from './names.js';
+import { fromKernel, toKernel } from './names.js';
 import { bind, check, look, O_CLOEXEC, withErrno } from './sys.js';
 
 const init = bind('int inotify_init1(int)');
@@ -8,18 +8,21 @@ const addWatch = bind('int inotify_add_watch(int, const char *, uint32_t)');
 const removeWatch = bind('int inotify_rm_watch(int, int)');
 const read = bind('long read(int, void *, size_t)');
 
-const [IN_MODIFY, IN_MOVED_TO, IN_CREATE, IN_Q_OVERFLOW, IN_IGNORED, IN_ONESHOT] = [
-  2,
-  0x80,
-  0x100,
-  0x4000,
-  0x8000,
-  2 ** 31,
-];
+const IN_MODIFY = 2;
+const IN_ATTRIB = 4;
+const IN_MOVED_TO = 0x80;
+const IN_CREATE = 0x100;
+const IN_MOVE_SELF = 0x800;
+const IN_Q_OVERFLOW = 0x4000;
+const IN_IGNORED = 0x8000;
+const IN_DONT_FOLLOW = 0x2000000;
+const IN_ONESHOT = 2 ** 31;
 const MASKS = {
   arrivals: IN_CREATE | IN_MOVED_TO,
   // Left on, a watch would wake us for every line that a task writes, and slow the task too.
   firstWrite: IN_CREATE + IN_MOVED_TO + IN_MODIFY + IN_ONESHOT,
+  // For one file of a directory that many tasks write in.
+  firstChange: IN_MODIFY + IN_ATTRIB + IN_MOVE_SELF + IN_DONT_FOLLOW + IN_ONESHOT,
 };
 
 /** Gets the entry's name, or undefined when the kernel has dropped the watch. */
@@ -32,8 +35,9 @@ export class Inotify {
   private readonly buffer = Buffer.from(new ArrayBuffer(65_536));
 
   /** Returns the way to cancel it. Throws ENOSPC when the user's watches have run out. */
-  watch(dir: Dir, what: keyof typeof MASKS, listener: Listener): () => void {
-    const id = check(withErrno(addWatch(this.fd, `/proc/self/fd/${dir.fd}`, MASKS[what])), 'watch a directory');
+  watch(dir: Dir, what: keyof typeof MASKS, listener: Listener, file = ''): () => void {
+    const path = toKernel(`/proc/self/fd/${dir.fd}/${file}`);
+    const id = check(withErrno(addWatch(this.fd, path, MASKS[what])), 'watch a directory');
     this.listeners.set(id, listener);
     return () => {
       if (this.listeners.get(id) === listener && this.listeners.delete(id)) {
@@ -48,7 +52,8 @@ export class Inotify {
     const length = read(this.fd, buffer, buffer.length);
     let complete = true;
     for (let offset = 0; offset < length; offset += 16 + buffer.readUInt32LE(offset + 12)) {
-      const [id, mask] = [buffer.readInt32LE(offset), buffer.readUInt32LE(offset + 4)];
+      const id = buffer.readInt32LE(offset);
+      const mask = buffer.readUInt32LE(offset + 4);
       const listener = this.listeners.get(id);
       if (mask & IN_Q_OVERFLOW) {
         complete = false;

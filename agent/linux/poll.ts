@@ -3,7 +3,8 @@ import { bind, check, O_CLOEXEC, withErrno } from './sys.js';
 
 const ppoll = bind('int ppoll(void *, size_t, void *, void *)');
 const eventfd = bind('int eventfd(uint32_t, int)');
-export const [READABLE, WRITABLE] = [1, 4];
+export const READABLE = 1;
+export const WRITABLE = 4;
 
 const requests = Buffer.from(new ArrayBuffer(32));
 const timeout = Buffer.from(new ArrayBuffer(16));

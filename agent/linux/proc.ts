@@ -1,8 +1,9 @@
 /** Reads single processes from /proc. One can end at any instant, so none of this throws for a missing one. */
 import fs from 'node:fs';
+import type { Credentials } from '../model/action.js';
 import type { OpenFile, Process } from '../model/process.js';
 import { Dir } from './dir.js';
-import { using } from './file.js';
+import { isRemote } from './mounts.js';
 import { fromKernel } from './names.js';
 import { statThrough } from './stat.js';
 import { AT_FDCWD, look, O_CLOEXEC } from './sys.js';
@@ -13,33 +14,49 @@ const DELETED = ' (deleted)';
 const MAX_TEXT_BYTES = 4 * 2 ** 20;
 /** The clock ticks of /proc are hundredths of a second on x86-64 and arm64. */
 export const TICK_MS = 10;
+/** Positions in `/proc/<pid>/stat`, counted from the field after the name. */
+const FIELD = { state: 0, parent: 1, group: 2, session: 3, flags: 6, threads: 17, start: 19, exitSignal: 35 };
 
 const scratch = Buffer.from(new ArrayBuffer(8192));
 
 /** Undefined for a process that has ended, a kernel thread, and a thread that is not the first of its process. */
 export function readProcess(pid: number): Process | undefined {
   const text = readSmall(`/proc/${pid}/stat`);
-  // The command name comes before these, in brackets, and may hold anything.
-  const fields = text?.slice(text.lastIndexOf(')') + 2).split(' ');
-  if (!fields || Number(fields[6]) & PF_KTHREAD || fields[35] === '-1') {
+  if (text === undefined) {
+    return undefined;
+  }
+  // The name is in brackets, and may hold anything.
+  const nameEnd = text.lastIndexOf(')');
+  const name = copyOf(text.slice(text.indexOf('(') + 1, nameEnd));
+  const fields = text.slice(nameEnd + 2).split(' ');
+  if (Number(fields[FIELD.flags]) & PF_KTHREAD || fields[FIELD.exitSignal] === '-1') {
     return undefined;
   }
   // A process whose first thread has left looks like a zombie while the others run on.
-  const leaderLeft = fields[0] === 'Z' || fields[0] === 'X';
-  if (leaderLeft && Number(fields[17]) <= 1) {
+  const leaderLeft = fields[FIELD.state] === 'Z' || fields[FIELD.state] === 'X';
+  if (leaderLeft && Number(fields[FIELD.threads]) <= 1) {
     return undefined;
   }
   const thread = leaderLeft ? numbersIn(`/proc/${pid}/task`).at(-1) : undefined;
   const folder = thread === undefined ? `/proc/${pid}/fd` : `/proc/${pid}/task/${thread}/fd`;
+  const links = [readLink(`${folder}/1`) ?? '', readLink(`${folder}/2`) ?? ''];
+  const outputs = links.flatMap((link, position) => fileAt(`${folder}/${position + 1}`, link) ?? []);
   return {
     pid,
-    startTicks: Number(fields[19]),
-    parent: Number(fields[1]),
-    group: Number(fields[2]),
-    session: Number(fields[3]),
-    outputs: [`${folder}/1`, `${folder}/2`].flatMap(openFileAt),
-    directory: statThrough(`/proc/${pid}/cwd`)?.inode,
+    startTicks: Number(fields[FIELD.start]),
+    name,
+    parent: Number(fields[FIELD.parent]),
+    group: Number(fields[FIELD.group]),
+    session: Number(fields[FIELD.session]),
+    outputs: name === 'tee' ? openFiles(pid).filter(isForWriting) : outputs,
+    pipes: links.flatMap((link) => pipeIn(link) ?? []),
+    links: links.join('\0'),
   };
+}
+
+/** A sixth of the cost of reading it again. */
+export function hasSameOutputs({ pid, links }: Process): boolean {
+  return `${readLink(`/proc/${pid}/fd/1`) ?? ''}\0${readLink(`/proc/${pid}/fd/2`) ?? ''}` === links;
 }
 
 export function listPids(): number[] {
@@ -61,25 +78,65 @@ export function descriptorsOf(pid: number): number[] {
 
 /** The regular files that a process has open: on the given descriptors, or else on any. */
 export function openFiles(pid: number, fds = descriptorsOf(pid)): OpenFile[] {
-  return fds.flatMap((fd) => openFileAt(`/proc/${pid}/fd/${fd}`));
+  return fds.flatMap((fd) => openFileAt(`/proc/${pid}/fd/${fd}`) ?? []);
+}
+
+/** Those of a process's regular files that have no name any more. */
+export function unlinkedFiles(pid: number): OpenFile[] {
+  return descriptorsOf(pid).flatMap((fd) => {
+    const descriptor = `/proc/${pid}/fd/${fd}`;
+    const link = readLink(descriptor);
+    return (link?.endsWith(DELETED) ? fileAt(descriptor, link) : undefined) ?? [];
+  });
+}
+
+export function openFileAt(descriptor: string): OpenFile | undefined {
+  return fileAt(descriptor, readLink(descriptor) ?? '');
+}
+
+/** The inode number of the pipe on a process's stdin. */
+export function inputPipe(pid: number): number | undefined {
+  return pipeIn(readLink(`/proc/${pid}/fd/0`) ?? '');
 }
 
 export function isForWriting(file: OpenFile): boolean {
   return (flagsOf(file.descriptor) & 3) !== 0;
 }
 
+export function isForAppending(file: OpenFile): boolean {
+  const flags = flagsOf(file.descriptor);
+  return (flags & 3) !== 0 && (flags & fs.constants.O_APPEND) !== 0;
+}
+
 export function closesOnExec(pid: number, fd: number): boolean {
   return (flagsOf(`/proc/${pid}/fd/${fd}`) & O_CLOEXEC) !== 0;
 }
 
+/** Where the last write through a descriptor ended. The file's own disk is not asked. */
+export function positionOf({ descriptor }: OpenFile): number {
+  return Number(/^pos:\s+(\d+)/m.exec(descriptorInfo(descriptor))?.[1] ?? 0);
+}
+
+/** All that a process, and the children that it has waited for, have written anywhere. */
+export function bytesWrittenBy(pid: number): number | undefined {
+  const digits = /^wchar: (\d+)/m.exec(readSmall(`/proc/${pid}/io`) ?? '')?.[1];
+  return digits === undefined ? undefined : Number(digits);
+}
+
 /** The real and the effective uid. */
 export function uidsOf(pid: number): number[] {
-  return (
-    /^Uid:\s+(\d+)\s+(\d+)/m
-      .exec(readSmall(`/proc/${pid}/status`) ?? '')
-      ?.slice(1)
-      .map(Number) ?? []
-  );
+  return statusNumbers(pid, 'Uid').slice(0, 2);
+}
+
+export function credentialsOf(pid: number): Credentials | undefined {
+  const [uid] = statusNumbers(pid, 'Uid');
+  const [gid] = statusNumbers(pid, 'Gid');
+  return uid === undefined || gid === undefined ? undefined : { uid, gid, groups: statusNumbers(pid, 'Groups') };
+}
+
+/** It has exited or been killed, and is only still there because a thread of it is stuck in the kernel. */
+export function isDying(pid: number): boolean {
+  return /^State:\s+[ZX]|^(SigPnd|ShdPnd):\s+[\da-f]*[13579bdf][\da-f]{2}$/m.test(status(pid));
 }
 
 export function linkOf(pid: number, name: 'cwd' | 'exe'): string | undefined {
@@ -91,27 +148,55 @@ export function commandLine(pid: number): string[] {
 }
 
 export function environment(pid: number): Map<string, string> {
-  const split = (entry: string): [string, string] => [
-    entry.slice(0, entry.indexOf('=')),
-    entry.slice(entry.indexOf('=') + 1),
-  ];
-  return new Map(readList(`/proc/${pid}/environ`).map(split));
+  const entries = readList(`/proc/${pid}/environ`);
+  return new Map(entries.map((entry) => [entry.slice(0, entry.indexOf('=')), entry.slice(entry.indexOf('=') + 1)]));
 }
 
-function openFileAt(descriptor: string): OpenFile[] {
+/** Its path in each hierarchy of cgroups, of version 1 or 2. */
+export function cgroupsOf(pid: number): string[] {
+  return [...(readSmall(`/proc/${pid}/cgroup`) ?? '').matchAll(/^\d+:[^:]*:(.*)$/gm)].map(([, path = '']) => path);
+}
+
+function fileAt(descriptor: string, link: string): OpenFile | undefined {
+  if (!link.startsWith('/') || (link.startsWith('/dev/') && !link.startsWith('/dev/shm/'))) {
+    return undefined;
+  }
+  const name = link.endsWith(DELETED) ? link.slice(0, -DELETED.length) : link;
+  if (isRemote(link)) {
+    return { descriptor, device: 0, inode: 0, path: name, unlinked: name !== link };
+  }
   const stat = statThrough(descriptor);
-  const target = stat?.type === 'file' ? readLink(descriptor) : undefined;
-  if (!stat || target === undefined) {
-    return [];
+  if (stat?.type !== 'file') {
+    return undefined;
   }
   const unlinked = stat.links === 0;
-  const path = unlinked && target.endsWith(DELETED) ? target.slice(0, -DELETED.length) : target;
-  return [{ descriptor, device: stat.device, inode: stat.inode, path, unlinked }];
+  return { descriptor, device: stat.device, inode: stat.inode, path: unlinked ? name : link, unlinked };
+}
+
+function pipeIn(link: string): number | undefined {
+  return link.startsWith('pipe:[') ? Number.parseInt(link.slice('pipe:['.length), 10) : undefined;
 }
 
 function flagsOf(descriptor: string): number {
-  const flags = /^flags:\s+(\d+)/m.exec(readSmall(descriptor.replace('/fd/', '/fdinfo/')) ?? '')?.[1];
-  return Number.parseInt(flags ?? '0', 8);
+  return Number.parseInt(/^flags:\s+(\d+)/m.exec(descriptorInfo(descriptor))?.[1] ?? '0', 8);
+}
+
+function descriptorInfo(descriptor: string): string {
+  return readSmall(descriptor.replace('/fd/', '/fdinfo/')) ?? '';
+}
+
+function status(pid: number): string {
+  return readText(`/proc/${pid}/status`, 'latin1', MAX_TEXT_BYTES) ?? '';
+}
+
+function statusNumbers(pid: number, field: string): number[] {
+  const line = new RegExp(`^${field}:(.*)$`, 'm').exec(status(pid))?.[1] ?? '';
+  return line.match(/\d+/g)?.map(Number) ?? [];
+}
+
+/** A slice of a string would keep the whole of it in memory. */
+function copyOf(text: string): string {
+  return text.length < 13 ? text : Buffer.from(text, 'latin1').toString('latin1');
 }
 
 function readLink(path: string): string | undefined {
@@ -121,9 +206,8 @@ function readLink(path: string): string | undefined {
 
 function numbersIn(path: string): number[] {
   try {
-    return (
-      using(Dir.open(path), (dir) => [...dir.entries()].map(({ name }) => Number(name)).filter(Number.isInteger)) ?? []
-    );
+    using dir = Dir.open(path);
+    return [...dir.entries()].map(({ name }) => Number(name)).filter(Number.isInteger);
   } catch {
     return [];
   }

@@ -1,93 +1,177 @@
-import type { Process, Processes } from '../model/process.js';
-import { listPids, newestPid, readProcess, TICK_MS, uptimeTicks } from './proc.js';
+import type { OpenFile, Process, Processes } from '../model/process.js';
+import { hasSameOutputs, listPids, newestPid, openFiles, readProcess, TICK_MS, uptimeTicks } from './proc.js';
 
+/**
+ * How much to read. `new`: what has started since the last time. `listed`: that, and drop what has ended.
+ * `redirected`: that, and every process whose stdout or stderr has changed.
+ */
+export type Extent = 'new' | 'listed' | 'redirected';
+
+const EXTENTS: Extent[] = ['new', 'listed', 'redirected'];
 /** A process this young may not have redirected its output yet. */
 const YOUNG_TICKS = 1000 / TICK_MS;
-/** After a burst of new processes, reading them all again would hold up a kill. */
+/** After a burst of new processes, checking them all again would hold up a kill. */
 const MAX_YOUNG = 64;
 /** Trying this many pids one by one is still quicker than listing /proc. */
 const MAX_PROBES = 256;
-const NOBODY: Process[] = [];
 
 /**
- * The node's processes. Reading 2,000 of them takes as long as a flood needs to write 100 MiB, so the table is kept
- * between looks. It only says where to look: whoever acts on an entry rereads it first.
+ * The node's processes. Reading 2,000 of them takes as long as a flood needs to write 100 MiB, so the table is kept,
+ * and is brought up to date once in each round, when it is first asked.
  */
 export class ProcessTable implements Processes {
-  /** Those that the last refresh read. */
-  recent: Process[] = [];
   private readonly byPid = new Map<number, Process>();
-  private readonly byInode = new Map<number, Set<Process>>();
+  private readonly byOutput = new Index();
+  private readonly byLeader = new Index();
   private young = new Set<number>();
+  private readonly changed = new Set<number>();
   private newest = Number.NaN;
   private nowTicks = 0;
+  /** The position in `EXTENTS` of the widest reading of this round. */
+  private readInRound = -1;
 
-  all(): Iterable<Process> {
-    return this.byPid.values();
+  /** What has been read so far is out of date. */
+  beginRound(): void {
+    this.readInRound = -1;
   }
 
-  using(inode: number): Iterable<Process> {
-    const users = this.byInode.get(inode);
-    return users ? [...users] : NOBODY;
+  /** Does nothing if this round has read as much already. */
+  read(extent: Extent = 'new'): this {
+    if (EXTENTS.indexOf(extent) > this.readInRound) {
+      this.readInRound = EXTENTS.indexOf(extent);
+      for (const pid of this.pidsToRead(extent)) {
+        this.reread(pid);
+      }
+    }
+    return this;
+  }
+
+  /** The processes that have appeared, or have changed their outputs, since the last call. */
+  takeChanged(): Process[] {
+    const processes = [...this.changed].flatMap((pid) => this.byPid.get(pid) ?? []);
+    this.changed.clear();
+    return processes;
+  }
+
+  all(): Iterable<Process> {
+    return this.read().byPid.values();
+  }
+
+  get(pid: number): Process | undefined {
+    return this.read().byPid.get(pid);
+  }
+
+  writingTo(inode: number): Process[] {
+    return this.read()
+      .byOutput.get(inode)
+      .flatMap((pid) => this.byPid.get(pid) ?? []);
+  }
+
+  followersOf(pid: number): number[] {
+    return this.read().byLeader.get(pid);
+  }
+
+  ifRedirected(pid: number): Process | undefined {
+    const known = this.byPid.get(pid);
+    return known && !hasSameOutputs(known) ? this.reread(pid) : undefined;
+  }
+
+  openFiles(pid: number): OpenFile[] {
+    return openFiles(pid);
   }
 
   reread(pid: number): Process | undefined {
-    const process = readProcess(pid);
-    this.forgetInodes(pid);
-    if (!process) {
+    const before = this.byPid.get(pid);
+    const now = readProcess(pid);
+    if (before) {
+      this.byOutput.delete(inodesOf(before), pid);
+      this.byLeader.delete(leadersOf(before), pid);
+    }
+    if (!now) {
       this.byPid.delete(pid);
+      this.changed.delete(pid);
       return undefined;
     }
-    this.byPid.set(pid, process);
-    for (const inode of inodesOf(process)) {
-      this.byInode.set(inode, (this.byInode.get(inode) ?? new Set<Process>()).add(process));
-    }
-    if (this.nowTicks - process.startTicks < YOUNG_TICKS) {
+    this.byPid.set(pid, now);
+    this.byOutput.add(inodesOf(now), pid);
+    this.byLeader.add(leadersOf(now), pid);
+    if (this.nowTicks - now.startTicks < YOUNG_TICKS) {
       this.young.add(pid);
     }
-    return process;
+    if (!before || !isAlike(before, now)) {
+      this.changed.add(pid);
+    }
+    return now;
   }
 
-  /** `new` reads what has started since the last look; `listed` also drops what has ended; `all` reads everything. */
-  refresh(extent: 'new' | 'listed' | 'all'): this {
-    const [previous, newest] = [this.newest, newestPid()];
+  private pidsToRead(extent: Extent): Set<number> {
+    const previous = this.newest;
+    const newest = newestPid();
     const pids = new Set([...this.young].slice(-MAX_YOUNG));
     this.young = new Set();
     this.newest = newest;
+    if (extent === 'new' && newest === previous && pids.size === 0) {
+      return pids;
+    }
     this.nowTicks = uptimeTicks();
     if (extent === 'new' && newest >= previous && newest - previous <= MAX_PROBES) {
       for (let pid = previous + 1; pid <= newest; pid++) {
         pids.add(pid);
       }
-    } else {
-      const listed = new Set(listPids());
-      const isNew = (pid: number): boolean => (newest >= previous ? pid > previous : pid > previous || pid <= newest);
-      for (const pid of this.byPid.keys()) {
-        if (!listed.has(pid)) {
-          pids.add(pid);
-        }
-      }
-      for (const pid of listed) {
-        if (extent === 'all' || isNew(pid) || !this.byPid.has(pid)) {
-          pids.add(pid);
-        }
+      return pids;
+    }
+
+    const listed = new Set(listPids());
+    const isNew = (pid: number): boolean => (newest >= previous ? pid > previous : pid > previous || pid <= newest);
+    for (const [pid, process] of this.byPid) {
+      if (!listed.has(pid) || (extent === 'redirected' && (process.name === 'tee' || !hasSameOutputs(process)))) {
+        pids.add(pid);
       }
     }
-    this.recent = [...pids].flatMap((pid) => this.reread(pid) ?? []);
-    return this;
+    for (const pid of listed) {
+      if (isNew(pid) || Number.isNaN(previous)) {
+        pids.add(pid);
+      }
+    }
+    return pids;
+  }
+}
+
+/** From a number to the pids that have to do with it. */
+class Index {
+  private readonly pids = new Map<number, Set<number>>();
+
+  get(key: number): number[] {
+    return [...(this.pids.get(key) ?? [])];
   }
 
-  private forgetInodes(pid: number): void {
-    const process = this.byPid.get(pid);
-    for (const inode of process ? inodesOf(process) : []) {
-      const users = this.byInode.get(inode);
-      if (process && users?.delete(process) && users.size === 0) {
-        this.byInode.delete(inode);
+  add(keys: number[], pid: number): void {
+    for (const key of keys) {
+      this.pids.set(key, (this.pids.get(key) ?? new Set<number>()).add(pid));
+    }
+  }
+
+  delete(keys: number[], pid: number): void {
+    for (const key of keys) {
+      const pids = this.pids.get(key);
+      pids?.delete(pid);
+      if (pids?.size === 0) {
+        this.pids.delete(key);
       }
     }
   }
 }
 
-function inodesOf({ outputs, directory }: Process): number[] {
-  return [...outputs.map(({ inode }) => inode), ...(directory === undefined ? [] : [directory])];
+function inodesOf({ outputs, pipes }: Process): number[] {
+  return [...outputs.map(({ inode }) => inode), ...pipes];
+}
+
+function leadersOf({ pid, parent, group, session }: Process): number[] {
+  return [parent, group, session].filter((leader) => leader !== pid);
+}
+
+function isAlike(a: Process, b: Process): boolean {
+  return (
+    a.startTicks === b.startTicks && a.links === b.links && a.name === b.name && a.outputs.length === b.outputs.length
+  );
 }

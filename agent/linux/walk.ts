@@ -1,14 +1,19 @@
 import type { FileStat } from '../model/file.js';
+import { join } from '../model/task.js';
 import type { Dir } from './dir.js';
 import { isSameFile } from './stat.js';
 import { codeOf } from './sys.js';
 
+export interface Within {
+  readonly dir: Dir;
+  /** Its path from the top, cut short past `MAX_DEPTH`. */
+  readonly folder: string;
+  readonly depth: number;
+}
+
 export interface Visitor {
-  /**
-   * Called for every entry. `folder` is its directory's path from the top, cut short past `MAX_DEPTH`.
-   * A subdirectory is entered unless this returns `skip`.
-   */
-  entry(dir: Dir, folder: string, name: string, stat: FileStat, depth: number): 'skip' | 'stop' | undefined;
+  /** Called for every entry. A subdirectory is entered unless this returns `skip`. */
+  entry(within: Within, name: string, stat: FileStat): 'skip' | 'stop' | undefined;
   /** Called when everything in a subdirectory has been visited. */
   left?(dir: Dir, name: string): void;
 }
@@ -36,11 +41,12 @@ export function walk(top: Dir, visitor: Visitor): void {
     dir = next;
   };
   const visit = (level: Level): boolean => {
-    const depth = levels.push(level) - 1;
+    const within = { dir, folder: level.folder, depth: levels.length };
+    levels.push(level);
     for (const batch of dir.batches()) {
       for (const { name } of batch) {
         const stat = dir.stat(name);
-        const verdict = stat && visitor.entry(dir, level.folder, name, stat, depth);
+        const verdict = stat && visitor.entry(within, name, stat);
         if (verdict === 'stop') {
           return false;
         }
@@ -76,7 +82,7 @@ export function walk(top: Dir, visitor: Visitor): void {
         continue;
       }
       moveTo(child);
-      const folder = levels.length > MAX_DEPTH ? level.folder : level.folder ? `${level.folder}/${name}` : name;
+      const folder = levels.length > MAX_DEPTH ? level.folder : join(level.folder, name);
       if (!visit({ folder, name, stat: child.self(), pending: [] })) {
         return;
       }

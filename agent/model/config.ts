@@ -2,7 +2,7 @@
 import type { EventType } from './event.js';
 import type { HistorySettings } from './history-settings.js';
 
-export type LayoutName = 'plain' | 'hadoop' | 'yarn' | 'spark';
+export type LayoutName = 'plain' | 'hadoop' | 'yarn' | 'spark' | 'files' | 'slurm' | 'airflow';
 
 export interface Root {
   path: string;
@@ -11,6 +11,8 @@ export interface Root {
   logFiles?: string[];
   localDirs: string[];
   seal: 'auto' | 'always' | 'never';
+  /** Without it the root is only watched: tasks are warned or killed, and nothing is listed, cut or removed. */
+  cleanup: boolean;
   /** For `init`, which rehearses on a plain root before marking it. No file can set this. */
   unmarked?: boolean;
 }

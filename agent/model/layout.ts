@@ -1,7 +1,8 @@
 import type { Root } from './config.js';
 import type { FileStat } from './file.js';
-import type { Process, Processes } from './process.js';
-import type { FileRole, Identity, JobFacts, Measurement, Place } from './task.js';
+import type { Measurement, NamedRole, Place, TaskFile } from './measurement.js';
+import type { OpenFile, Process, Processes } from './process.js';
+import type { Identity, JobFacts } from './task.js';
 
 /** An attempt's bytes in one log. A length of -1 runs to the end of the file. */
 export interface Slice {
@@ -21,34 +22,56 @@ export interface LogIndex {
   withSlice(log: string, slice: Slice): Buffer;
 }
 
-/** A process that a layout connects with a task. */
+/** A process that is connected with a task, and so keeps it running. */
 export interface Claim {
-  process: Process;
-  /** Otherwise it keeps the task running, but is not enough to justify a kill. */
-  proven: boolean;
-  /** A pid file is proof only while the process's tree writes one of the task's logs. */
-  byPidFile?: boolean;
+  readonly process: Process;
+  /**
+   * `output`: its stdout or stderr is a log, or feeds one through `tee` or `cat`. `pid file`: proof only while its tree
+   * writes a log. `scheduler`: the scheduler's own doing shows it. `none`: not enough to justify a kill.
+   */
+  readonly proof: 'output' | 'pid file' | 'scheduler' | 'none';
+  /** The file that it writes. */
+  readonly file?: TaskFile;
 }
 
-/** Finds the tasks under one root, their logs and their processes. */
+export interface PidFile {
+  readonly bytes: Buffer;
+  readonly stat: FileStat;
+  /** The uids that its process may have. */
+  readonly owners: readonly number[];
+}
+
+/** How one scheduler names tasks, logs and processes under one root. */
 export interface Layout {
   readonly root: Root;
-  /** What an entry of the root, or of a parent under it, is. An `attachment` goes when its parent is emptied. */
-  classify(parent: string, name: string): 'task' | 'parent' | 'attachment' | undefined;
+  /** What a task is: a directory with all that is in it, the logs in a directory, or files beside other tasks' files. */
+  readonly shape: 'directory' | 'logs in a directory' | 'files';
+  /** No scheduler keeps unrelated programs from logging into one task. */
+  readonly isByConvention?: boolean;
+  /** What an entry of the root, or of a parent under it, is by its name. An `attachment` goes with its parent. */
+  classify(parent: string, name: string): 'task' | 'parent' | 'attachment' | 'not ours' | undefined;
+  /** With the shape `files`: the name of the task that a file is part of. */
+  taskOf?(parent: string, file: string): string;
   /** Undefined for a file that is neither counted nor removed. */
-  roleOf(folder: string, name: string): FileRole | undefined;
-  /** Whether subdirectories hold anything of ours. */
-  readonly ownsFolders: boolean;
+  roleOf(folder: string, name: string): NamedRole | undefined;
   /** What the path alone says. */
-  identify(place: Place): JobFacts & { id: string };
+  identify(place: Pick<Place, 'parent' | 'name'>): JobFacts & { id: string };
   /** What the job's files and processes say. */
   learn(measured: Measurement, claims: Claim[]): JobFacts;
-  claims(measured: Measurement, processes: Processes): Claim[];
-  /** The paths that may tie a process to some task of this layout. */
-  traces(process: Process): string[];
   canComeBack(who: Identity): boolean;
-  /** For a task on several disks: every place that it may have, in a fixed order. */
-  spread?(place: Place): Place[];
+
+  /** Where the scheduler knows a task's processes better than their outputs show. Undefined leaves it to those. */
+  claims?(measured: Measurement, processes: Processes, hasWriter: () => boolean): Claim[] | undefined;
+  pidFile?(measured: Measurement): PidFile | undefined;
+  /** The files that may tie a process to a task, where those are not its outputs. */
+  logsOf?(process: Process, processes: Processes): OpenFile[];
+  /** The same for a directory. */
+  directoryOf?(process: Process): string | undefined;
+  /** For a scheduler whose tasks are sets of processes, with logs of any name. */
+  readonly jobs?: Jobs;
+
+  /** For a task on several disks: the layouts of all of them, this one included, in a fixed order. */
+  readonly peers?: readonly Layout[];
   /** For a task directory that is a link: the trusted directory, and the path under it, that it may be followed to. */
   followLink?(place: Place, target: string): { base: string; path: string } | undefined;
   /** Throws if it makes no sense. */
@@ -57,4 +80,19 @@ export interface Layout {
   isActive?(parent: string): boolean;
   /** Why the scheduler still needs the logs under this parent whole. */
   holds?(parent: string): string | undefined;
+  /** Whether a task is the scheduler's own log, which only expires. */
+  isSchedulersOwn?(place: Pick<Place, 'parent' | 'name'>): boolean;
+  /** A line of ours in the format of a log that starts with `start`, where plain text would not do. */
+  formatLine?(start: Buffer, text: string, nowMs: number): string | undefined;
+}
+
+/** A scheduler's jobs on this node, as the kernel shows them. */
+export interface Jobs {
+  jobOf(process: Process, processes: Processes): string | undefined;
+  /** The job that has one of these files as an output. */
+  writing(files: TaskFile[], processes: Processes): string | undefined;
+  /** Without the scheduler's own daemons. */
+  membersOf(job: string, processes: Processes): Process[];
+  /** The job's and its steps' output files. The one for the job's errors comes first. */
+  outputsOf(job: string, processes: Processes): OpenFile[];
 }

@@ -1,126 +1,144 @@
+/** A task as plain data, which is what decisions are made from and what crosses between threads. */
 import type { JobSetting, TaskSettings } from './config.js';
-import type { FileStat } from './file.js';
-import type { Layout } from './layout.js';
 
 export type TaskKind = 'map' | 'reduce';
 
-/** Where one of a task's directories is: `<root>/<parent>/<name>`. */
-export interface Place {
-  layout: Layout;
+/** Where a task is: `<root>/<parent>/<name>`. A task on several of YARN's disks has the first one's address. */
+export interface Address {
+  readonly root: string;
   /** Empty for a task directly under the root. */
-  parent: string;
-  name: string;
+  readonly parent: string;
+  readonly name: string;
+  /** Entries of `parent`: a reused JVM's later attempts, or the files of a task that has no directory. */
+  readonly members?: readonly string[];
 }
 
-/** One of a task's directories, measured. */
-export interface Part extends Place {
-  device: number;
-  allocatedBytes: number;
-  inodes: number;
-}
-
-export type FileRole = 'log' | 'compressed' | 'index' | 'notice' | 'staged' | 'other';
-
-export interface TaskFile {
-  place: Place;
-  /** The subdirectory that holds it; empty at the top. */
-  folder: string;
-  name: string;
-  role: FileRole;
-  stat: FileStat;
-  /** For a log that has been unlinked: the writer's descriptor, which is the only way to it. */
-  descriptor?: string;
-}
-
-/** What is on disk for a task at one instant. */
-export interface Measurement {
-  /** The directories that exist, the first attempt's first. */
-  parts: Part[];
-  /** The first of them. */
-  home: FileStat | undefined;
-  files: TaskFile[];
-  /** Of every file, as limits count it. */
-  sizeBytes: number;
-  /** The newest mtime among the task's own files, or 0. */
-  modifiedMs: number;
-  folders: { place: Place; folder: string }[];
-  mounts: string[];
-  /** Which stated limit the task is past. Then `files` is incomplete, though the totals are not. */
-  excess?: string;
+export interface TaskId extends Address {
+  /** Tells the task from a later one at its address. It is 0 where a name is never used twice. */
+  readonly born: number;
 }
 
 /** What the scheduler or the job says about a task. All of it is untrusted. */
 export interface JobFacts {
-  user?: string;
-  job?: string;
-  jobName?: string;
-  kind?: TaskKind;
+  /** The scheduler's name for the task, where its path does not give that. */
+  readonly task?: string;
+  readonly user?: string;
+  readonly job?: string;
+  readonly jobName?: string;
+  readonly kind?: TaskKind;
   /** Started by `tasklogs run`, and so never started again in the same directory. */
-  runsOnce?: boolean;
-  requests?: JobRequest[];
+  readonly runsOnce?: boolean;
+  readonly requests?: readonly JobRequest[];
   /** Why a file of the job's settings could not be used. */
-  unreadable?: string;
+  readonly unreadable?: string;
 }
 
 export interface JobRequest {
-  setting: JobSetting;
+  readonly setting: JobSetting;
   /** How the job asked, such as `TASKLOGS_FILE_LIMIT`. */
-  source: string;
+  readonly source: string;
   /** -1 for no limit; undefined if the value is not a size. */
-  bytes?: number;
+  readonly bytes?: number;
 }
 
-export interface Identity extends JobFacts {
-  id: string;
-  user: string;
+export interface Identity extends Omit<JobFacts, 'task'> {
+  readonly id: string;
+  readonly user: string;
 }
 
-export interface Task {
-  who: Identity;
-  parts: Part[];
-  /** Of all its parts. */
-  readonly allocatedBytes: number;
-  settings: TaskSettings;
-  /** `ending`: nothing runs, but `finishedAfter` has not passed. `unknown`: the agent cannot tell, and leaves it alone. */
-  state: 'running' | 'ending' | 'finished' | 'unknown' | 'gone';
-  finishedAtMs: number;
-  /** The newest mtime as the disk has it. An action that finds a newer one stops. */
-  modifiedMs: number;
-  sizeBytes: number;
-  largestLogBytes: number;
-  attempts: number;
-  sealed: boolean;
-  canComeBack: boolean;
+/** What a task takes of one disk. */
+export interface Usage {
+  readonly device: number;
+  readonly bytes: number;
+  readonly inodes: number;
+  /** What truncation would drop of `bytes`. */
+  readonly surplusBytes: number;
+  /** What would be left of its rotations after that. */
+  readonly rotationBytes: number;
+}
+
+/** A task's bytes as each of its two limits counts them. */
+export interface LimitedBytes {
+  readonly fileLimit: number;
+  readonly allFilesLimit: number;
+}
+
+export interface Sizes {
+  readonly usage: readonly Usage[];
+  readonly sizeBytes: number;
+  readonly largestLogBytes: number;
+  readonly largestLog: string | undefined;
+  /** A file that is not a log, and is most of the task. */
+  readonly largestOther: string | undefined;
+  /** What a cut leaves beyond the tails of its main logs: rotations, dumps, swarms of files. */
+  readonly bulkBytes: number;
+  /** Whether a log is longer than its blocks: it has been trimmed, or is written through `mmap`. */
+  readonly hasHoles: boolean;
+}
+
+/** What the guard has done about the present run. */
+export type GuardState = 'watching' | 'warned' | 'over' | 'killing' | 'unkillable';
+
+export interface ProcessId {
+  readonly pid: number;
+  readonly startTicks: number;
+}
+
+interface Common extends Sizes {
+  readonly id: TaskId;
+  readonly who: Identity;
+  readonly settings: TaskSettings;
+  readonly attempts: number;
+  /** It has no directory of its own, and is the files that `id.members` names. */
+  readonly isFiles: boolean;
+  readonly sealed: boolean;
+  readonly canComeBack: boolean;
+  /** Its root is only watched: nothing of it is ever cut or removed. */
+  readonly watchOnly: boolean;
   /** Why it is to be left whole. */
-  held: string | undefined;
+  readonly held: string | undefined;
   /** Why it cannot be judged, or cut. */
-  problem: string | undefined;
-  /** Whether there may be something to cut, to seal, or left by an interrupted pass. */
-  untidy: boolean;
+  readonly problem: string | undefined;
+  /** What is still to be done to its files once it has finished. */
+  readonly needsCut: boolean;
+  readonly needsSeal: boolean;
+  /** An agent was stopped while it rewrote one of the logs. */
+  readonly interrupted: boolean;
 }
 
-export interface Disk {
-  device: number;
-  /** A root on it. */
-  path: string;
-  hasYarn: boolean;
-  /** Used plus free, as `df` counts: the blocks reserved for root are in neither. */
-  totalBytes: number;
-  freeBytes: number;
-  totalInodes: number;
-  freeInodes: number;
-  /** The directories that hold tasks, each of which frees an inode when it is emptied. */
-  parents?: number;
+export interface RunningTask extends Common {
+  readonly state: 'running';
+  readonly processes: readonly ProcessId[];
+  readonly guard: GuardState;
+  /** What earlier runs left, for which this one is not killed. */
+  readonly inherited: LimitedBytes | undefined;
+  /** Undefined until it has been measured twice. */
+  readonly growth?: { readonly bytesPerS: number; readonly inodesPerS: number };
 }
 
-export interface Snapshot {
-  nowMs: number;
-  tasks: Task[];
-  disks: Disk[];
+/** `ending`: nothing runs, but `finishedAfter` has not passed. */
+export interface EndedTask extends Common {
+  readonly state: 'ending' | 'finished';
+  readonly finishedAtMs: number;
+  /** Found when it was about to be evicted: a process would keep its blocks in use. */
+  readonly hasReader?: boolean;
 }
 
-export interface Clock {
-  wallMs(): number;
-  /** Since boot, so that two runs of the agent can compare it. */
-  monotonicMs(): number;
+/** The agent cannot tell, and leaves it alone. */
+export interface UnknownTask extends Common {
+  readonly state: 'unknown';
+}
+
+export type Task = RunningTask | EndedTask | UnknownTask;
+
+export function hasEnded(task: Task): task is EndedTask {
+  return task.state === 'ending' || task.state === 'finished';
+}
+
+export function join(parent: string, name: string): string {
+  return parent && name ? `${parent}/${name}` : parent || name;
+}
+
+export function pathOf({ root, parent, name }: Address): string {
+  return join(root, join(parent, name));
 }

@@ -1,160 +1,206 @@
-/** What the four steps share in one pass: the tasks and disks as the steps so far have left them, and the way to report. */
-
-import type { Pace } from '../linux/pace.js';
+/** One pass: the node as the steps so far have left it, and the way to run their actions. */
+import type { Inventory, Refresh } from '../inventory/inventory.js';
+import type { Action, FileAction, Outcome } from '../model/action.js';
 import type { Config } from '../model/config.js';
-import type { Report, Reporter } from '../model/event.js';
-import type { Disk, Part, Snapshot } from '../model/task.js';
-import { freeInodesFloor } from '../policy/space.js';
-import type { LastPass } from '../state/last-pass.js';
-import { messageOf } from '../text/errors.js';
-import type { GuardLink } from './guard/orders.js';
-import type { Inventory } from './inventory.js';
-import type { Memory } from './memory.js';
-import type { Roots } from './roots.js';
-import type { TrackedTask } from './tracked-task.js';
+import type { Disk, Resting, Snapshot, Space } from '../model/snapshot.js';
+import { type EndedTask, pathOf, type Task } from '../model/task.js';
+import type { PassOutcome } from '../state/last-pass.js';
+import type { Conditions } from './conditions.js';
+import type { Executor } from './executors/executor.js';
+import { labelOf } from './executors/reports.js';
 
-const MAX_CONDITIONS = 1000;
+/** For the time that measuring takes. */
+const EXPIRY_MARGIN_MS = 1000;
+const DOING = { remove: 'removing', truncate: 'truncating', seal: 'sealing', recover: 'recovering', trim: 'trimming' };
 
-export interface Surroundings {
-  config: Config;
-  roots: Roots;
-  inventory: Inventory;
-  memory: Memory;
-  guard: GuardLink;
-  pace: Pace;
-  report: Reporter;
-  /** Whether the operator has paused the agent since the pass began. */
-  isPaused: () => boolean;
+export interface PassSources extends Pick<Refresh, 'signal' | 'onProgress'> {
+  readonly config: Config;
+  readonly inventory: Inventory;
+  readonly executor: Executor;
+  readonly conditions: Conditions;
+  readonly disks: readonly Disk[];
+  readonly nowMs: number;
+  readonly dryRun: boolean;
 }
 
-export class Pass implements Snapshot {
-  readonly tasks: TrackedTask[];
-  /** Those that are not at rest. Only eviction has business with the others. */
-  readonly restless: TrackedTask[];
-  readonly disks: Disk[];
-  readonly conditions = new Set<string>();
-  readonly pressure: LastPass['pressure'] = [];
+export class Pass {
+  readonly nowMs: number;
+  readonly dryRun: boolean;
+  readonly conditions: Conditions;
+  /** How many tasks there were at its start. */
+  readonly taskCount: number;
+  readonly pressure: PassOutcome['pressure'] = [];
   failures = 0;
   sealed = 0;
-  private readonly reportedBefore: Set<string>;
+  /** The disks' own word, and since then what the actions have freed. */
+  private readonly disks: Map<number, Disk>;
+  /** By path: what a rehearsal has pretended to make of a task, and the task as it is. It lasts for this pass. */
+  private readonly overlay = new Map<string, { real: Task; projected: Task | undefined }>();
+  private readonly spent = new Set<string>();
 
-  constructor(
-    readonly around: Surroundings,
-    readonly nowMs: number,
-    readonly dryRun: boolean,
-  ) {
-    this.tasks = around.inventory.tasks;
-    this.restless = around.inventory.restless;
-    this.disks = around.roots.disks();
-    this.reportedBefore = new Set(around.memory.last?.dryRun === dryRun ? around.memory.last.conditions : []);
-    for (const task of dryRun ? this.restless : []) {
-      if (task.real) {
-        this.credit(task.real, task);
-      }
-    }
+  constructor(private readonly sources: PassSources) {
+    this.nowMs = sources.nowMs;
+    this.dryRun = sources.dryRun;
+    this.conditions = sources.conditions;
+    this.taskCount = sources.inventory.cache.size;
+    this.disks = new Map(sources.disks.map((disk) => [disk.device, disk]));
   }
 
-  report(report: Report): void {
-    this.around.report(this.dryRun ? { ...report, dryRun: true } : report);
+  /** Every task that is left. */
+  get tasks(): Task[] {
+    const { tasks, resting } = this.snapshot();
+    return [...tasks, ...resting.tasks()];
   }
 
-  /** For something that stays so: it is reported in the first pass that raises it, and not while passes go on doing so. */
-  raise(report: Report, key = `${report.path ?? ''} ${report.reason}`): void {
-    if (this.conditions.size >= MAX_CONDITIONS && report.type === 'agent.error' && key !== 'more') {
-      this.raise(
-        { type: 'agent.error', reason: `more than ${MAX_CONDITIONS} problems; the rest are not reported` },
-        'more',
-      );
-      return;
-    }
-    if (!this.reportedBefore.has(key) && !this.conditions.has(key)) {
-      this.report(report);
-    }
-    this.conditions.add(key);
+  get tasksLeft(): number {
+    return this.sources.inventory.cache.size - this.overlay.size + this.projected().length;
   }
 
-  /** One task's failure never ends a pass. It is measured again, and tried again, in the next. */
-  async act(label: string, tasks: Iterable<TrackedTask>, action: (task: TrackedTask) => unknown): Promise<void> {
-    const { pace, roots, isPaused } = this.around;
-    await pace.each(label, tasks, (task) => {
-      if (!this.dryRun && isPaused()) {
-        return 'stop';
-      }
-      if (roots.problems.size > 0 && task.parts.every((part) => roots.problems.has(part.layout))) {
-        return undefined;
-      }
-      try {
-        return action(task);
-      } catch (error) {
-        task.stale = true;
-        this.failures++;
-        this.raise({ type: 'agent.error', ...task.label, reason: `${label} failed: ${messageOf(error)}` });
-        return undefined;
-      }
-    });
-  }
-
-  /** Runs `change`, and counts what it takes from the task as free. A disk may take seconds to say so itself. */
-  account(task: TrackedTask, change: () => void): void {
-    const before = task.parts;
-    if (this.dryRun) {
-      task.real ??= before;
-    }
-    change();
-    this.credit(before, task);
-  }
-
-  /** Takes the disks' own word where it is the better: freed blocks can be slow to show. */
-  measureDisks(): void {
-    for (const measured of this.around.roots.disks()) {
-      const disk = this.disks.find(({ device }) => device === measured.device);
-      if (!disk) {
-        continue;
-      }
-      if (disk.freeInodes < freeInodesFloor(this.around.config.node, disk)) {
-        disk.parents = this.around.inventory.parentsOn(disk.device);
-      }
-      if (this.dryRun) {
-        continue;
-      }
-      disk.freeBytes = Math.max(disk.freeBytes, measured.freeBytes);
-      disk.freeInodes = Math.max(disk.freeInodes, measured.freeInodes);
-    }
-  }
-
-  /** Measures a task again, asking about writers whatever its age. */
-  observe(task: TrackedTask): void {
-    this.around.inventory.observer.observe(task, true);
-  }
-
-  /** Takes bytes off a task without measuring it. */
-  shrink(task: TrackedTask, freedBytes: number, device?: number): void {
-    this.account(task, () => {
-      const parts = task.parts.map((part) => ({ ...part }));
-      const largest = parts
-        .filter((part) => device === undefined || part.device === device)
-        .sort((a, b) => b.allocatedBytes - a.allocatedBytes)[0];
-      if (largest) {
-        largest.allocatedBytes -= Math.min(freedBytes, largest.allocatedBytes);
-      }
-      task.parts = parts;
-    });
-  }
-
-  private credit(before: Part[], task: TrackedTask): void {
-    const add = (parts: Part[], sign: number): void => {
-      for (const part of parts) {
-        const disk = this.disks.find(({ device }) => device === part.device);
-        if (!disk) {
-          continue;
-        }
-        disk.freeBytes += sign * part.allocatedBytes;
-        disk.freeInodes += sign * part.inodes;
-      }
+  snapshot(): Snapshot {
+    const { cache } = this.sources.inventory;
+    const active = [...cache.active];
+    const tasks =
+      this.overlay.size === 0 ? active : [...active.filter((task) => !this.isOverlaid(task)), ...this.projected()];
+    return {
+      nowMs: this.nowMs,
+      tasks,
+      resting: this.overlay.size === 0 ? cache : this.restingUnderOverlay(),
+      disks: [...this.disks.values()],
     };
-    add(before, 1);
-    if (task.state !== 'gone') {
-      add(task.parts, -1);
+  }
+
+  /** The same, with the resting tasks whose time is up among its `tasks`, for the first step alone. */
+  snapshotWithExpired(): Snapshot {
+    const snapshot = this.snapshot();
+    const expired = this.sources.inventory.cache.finishedBefore(
+      this.nowMs + EXPIRY_MARGIN_MS - this.sources.config.node.retainFor,
+    );
+    return { ...snapshot, tasks: [...snapshot.tasks, ...expired] };
+  }
+
+  /** One task's failure never ends a pass. It is inspected again, and tried again, in the next. */
+  async run(actions: readonly FileAction[]): Promise<void> {
+    const { executor, signal, onProgress } = this.sources;
+    let done = 0;
+    const onOutcome = (action: FileAction, outcome: Outcome): void => {
+      this.takeIn(action, outcome);
+      onProgress?.(DOING[action.kind], ++done, actions.length);
+    };
+    await executor.runAll(actions, onOutcome, signal);
+    await executor.settled();
+  }
+
+  readonly isSpent = (task: Task, kind: Action['kind']): boolean =>
+    this.spent.size > 0 && this.spent.has(`${kind} ${pathOf(task.id)}`);
+
+  /** It is not planned again in this pass. */
+  spend({ kind, task }: Action): void {
+    this.spent.add(`${kind} ${pathOf(task.id)}`);
+  }
+
+  unspend({ kind, task }: Action): void {
+    this.spent.delete(`${kind} ${pathOf(task.id)}`);
+  }
+
+  disk(device: number): Disk | undefined {
+    return this.disks.get(device);
+  }
+
+  updateDisk(device: number, change: Partial<Disk> | Space): void {
+    const disk = this.disks.get(device);
+    if (disk) {
+      this.disks.set(device, { ...disk, ...change });
     }
   }
+
+  takeIn(action: FileAction, outcome: Outcome): void {
+    const { task } = action;
+    const label = labelOf(task);
+    if (outcome.failure !== undefined) {
+      this.failures++;
+      this.conditions.raise({
+        type: 'agent.error',
+        ...label,
+        reason: `${DOING[action.kind]} failed: ${outcome.failure}`,
+      });
+    }
+    if (outcome.leftAlone !== undefined) {
+      this.conditions.raise({ type: 'agent.error', ...label, reason: outcome.leftAlone });
+    }
+    this.sealed += Number(outcome.sealed === true);
+    if (outcome.rehearsed) {
+      const path = pathOf(task.id);
+      this.overlay.set(path, { real: this.overlay.get(path)?.real ?? task, projected: outcome.task });
+    } else if (!outcome.task && outcome.report) {
+      this.sources.inventory.cache.folderOf(task.id).removal = 'due';
+    }
+    if (outcome.rehearsed ?? outcome.report) {
+      this.credit(task, outcome);
+    }
+    // A trim that freed something may free more, and a task that was spared for its reader is planned anew.
+    const isWorthAnother =
+      action.kind === 'trim'
+        ? outcome.report !== undefined && !outcome.rehearsed
+        : action.kind === 'remove' && action.ifRead === 'spare' && isRead(outcome.task);
+    if (isWorthAnother && this.spent.size > 0) {
+      this.unspend(action);
+    }
+  }
+
+  /** A disk may take seconds to show what has been freed, so it is counted here. Blocks that a reader keeps are not. */
+  private credit(before: Task, { task: after, report, rehearsed }: Outcome): void {
+    const lost = before.usage.map(({ device, bytes, inodes }) => {
+      const left = after?.usage.find((usage) => usage.device === device);
+      return {
+        device,
+        bytes: Math.max(0, bytes - (left?.bytes ?? 0)),
+        inodes: Math.max(0, inodes - (left?.inodes ?? 0)),
+      };
+    });
+    const lostBytes = lost.reduce((sum, { bytes }) => sum + bytes, 0);
+    const freedShare = rehearsed || lostBytes === 0 ? 1 : Math.min(1, (report?.freedBytes ?? 0) / lostBytes);
+    for (const { device, bytes, inodes } of lost) {
+      const disk = this.disks.get(device);
+      this.updateDisk(device, {
+        freeBytes: (disk?.freeBytes ?? 0) + bytes * freedShare,
+        freeInodes: (disk?.freeInodes ?? 0) + inodes,
+      });
+    }
+  }
+
+  private isOverlaid(task: Task): boolean {
+    return this.overlay.has(pathOf(task.id));
+  }
+
+  private projected(): Task[] {
+    return [...this.overlay.values()].flatMap(({ projected }) => projected ?? []);
+  }
+
+  private restingUnderOverlay(): Resting {
+    const { cache } = this.sources.inventory;
+    const activePaths = new Set([...cache.active].map(({ id }) => pathOf(id)));
+    const hidden = [...this.overlay].filter(([path]) => !activePaths.has(path)).flatMap(([, { real }]) => real.usage);
+    const isShown = (task: Task): boolean => !this.isOverlaid(task);
+    return {
+      usageOn(device) {
+        const { bytes, inodes } = cache.usageOn(device);
+        const here = hidden.filter((usage) => usage.device === device);
+        return {
+          bytes: here.reduce((left, one) => left - one.bytes, bytes),
+          inodes: here.reduce((left, one) => left - one.inodes, inodes),
+        };
+      },
+      *tasks(): Generator<EndedTask> {
+        for (const task of cache.tasks()) {
+          if (isShown(task)) {
+            yield task;
+          }
+        }
+      },
+    };
+  }
+}
+
+function isRead(task: Task | undefined): boolean {
+  return task?.state === 'finished' && task.hasReader === true;
 }

@@ -30,6 +30,6 @@ export function afterDrift(jumps: Jump[], driftMs: number, nowMs: number): Jump[
 }
 
 /** A timestamp as today's clock would have written it, so that its age is the time that really passed. */
-export function onTodaysClock(stampMs: number, jumps: Jump[]): number {
+export function onTodaysClock(stampMs: number, jumps: readonly Jump[]): number {
   return jumps.reduce((stamp, { atMs, byMs }) => (stamp < atMs ? Math.min(stamp + byMs, atMs) : stamp), stampMs);
 }

@@ -1,44 +1,38 @@
 import type { NodeSettings } from '../model/config.js';
-import type { Task } from '../model/task.js';
-import { type Shortfall, weightOf } from './space.js';
+import type { EndedTask, Task } from '../model/task.js';
 
-/**
- * Those of `candidates` that would ease a shortfall, in the order to evict them. The caller stops once it has enough.
- * `all` is every task: under "fair" a user's running logs count toward what that user holds.
- */
-export function evictionOrder<Candidate extends Task>(
-  candidates: Candidate[],
-  all: Task[],
-  shortfall: Shortfall,
-  evict: NodeSettings['evict'],
-): Iterable<Candidate> {
-  const weight = (task: Task): number => weightOf(task, shortfall);
+export interface Ranking {
+  readonly evict: NodeSettings['evict'];
+  /** How much a task takes of what is short. */
+  readonly weight: (task: Task) => number;
+  /** Every task: under "fair", a user's running logs count toward what that user holds. */
+  readonly all: () => Iterable<Task>;
+}
+
+/** Those of `candidates` that would ease a shortage, in the order to evict them. The caller stops once it has enough. */
+export function evictionOrder(candidates: readonly EndedTask[], ranking: Ranking): Iterable<EndedTask> {
+  const { evict, weight } = ranking;
   const oldestFirst = candidates.filter((task) => weight(task) > 0).sort(byAge);
-  if (evict === 'oldest') {
+  if (evict === 'oldest' || oldestFirst.length < 2) {
     return oldestFirst;
   }
-  if (evict === 'largest') {
-    return oldestFirst.sort((a, b) => weight(b) - weight(a));
-  }
-  return fromHeaviestUser(oldestFirst, all, weight);
+  return evict === 'largest'
+    ? oldestFirst.sort((a, b) => weight(b) - weight(a))
+    : fromHeaviestUser(oldestFirst, ranking);
 }
 
-function byAge(a: Task, b: Task): number {
-  return a.finishedAtMs - b.finishedAtMs || (a.who.id < b.who.id ? -1 : 1);
+function byAge(a: EndedTask, b: EndedTask): number {
+  return a.finishedAtMs - b.finishedAtMs || (a.id.name < b.id.name ? -1 : 1);
 }
 
-function* fromHeaviestUser<Candidate extends Task>(
-  oldestFirst: Candidate[],
-  all: Task[],
-  weight: (task: Task) => number,
-): Generator<Candidate> {
-  const users = new Map<string, { holds: number; newestFirst: Candidate[] }>();
+function* fromHeaviestUser(oldestFirst: EndedTask[], { all, weight }: Ranking): Generator<EndedTask> {
+  const users = new Map<string, { holds: number; newestFirst: EndedTask[] }>();
   for (const task of oldestFirst.toReversed()) {
     const user = users.get(task.who.user) ?? { holds: 0, newestFirst: [] };
     users.set(task.who.user, user);
     user.newestFirst.push(task);
   }
-  for (const task of all) {
+  for (const task of all()) {
     const user = users.get(task.who.user);
     if (user) {
       user.holds += weight(task);

@@ -15,6 +15,7 @@ export interface Kept {
 export const MAX_MARKER_BYTES = 48;
 /** How far a cut moves to land between two lines. */
 export const LINE_SEARCH_BYTES = 1024;
+const HOLE_SEARCH_BYTES = 8192;
 const NEWLINE = 0x0a;
 const MARKER = /(?<=^|\n)\[tasklogs: (\d{1,16}) bytes removed\]\n/g;
 
@@ -40,9 +41,17 @@ export function keptRanges(content: Content, slice: Range, { retainHead, retainS
 
   const head = { start: slice.start, end: earlier?.start ?? headEnd(content, { start: slice.start, end: bodyStart }) };
   const tail = { start: snapForward(content, { start: tailStart, end }), end };
-  const removedBytes = (earlier?.removedBytes ?? 0) + tail.start - (earlier?.end ?? head.end) + slice.end - end;
+  const dropped = { start: earlier?.end ?? head.end, end: tail.start };
+  const removedBytes = (earlier?.removedBytes ?? 0) + bytesBehind(content, dropped) + slice.end - end;
   const endsLine = head.end === head.start || content.read({ start: head.end - 1, end: head.end })[0] === NEWLINE;
   return { head, marker: `${endsLine ? '' : '\n'}${markerFor(removedBytes)}`, tail };
+}
+
+/** How many of the task's bytes a range stands for. Near its start there may be the marker that a trim's hole became. */
+function bytesBehind(content: Content, range: Range): number {
+  const start = content.read({ start: range.start, end: Math.min(range.end, range.start + HOLE_SEARCH_BYTES) });
+  const markers = [...start.toString('latin1').matchAll(MARKER)];
+  return markers.reduce((sum, [marker, bytes]) => sum + Number(bytes) - marker.length, range.end - range.start);
 }
 
 /** The marker that an earlier cut left where the head ends. Without this, each pass would cut the marker off again. */

@@ -1,81 +1,85 @@
-import type { TaskSettings } from '../model/config.js';
-import type { FileStat } from '../model/file.js';
-import type { Measurement, TaskFile } from '../model/task.js';
+/** How a task stands against its two limits. */
+import type { Cause } from '../model/action.js';
+import type { LimitedBytes, Task } from '../model/task.js';
 import { formatBytes, formatShare } from '../text/format.js';
 
-/** How close a task is to the nearer of its two limits. */
+type Sized = Pick<Task, 'settings' | 'attempts' | 'sizeBytes' | 'largestLogBytes' | 'largestLog' | 'largestOther'>;
+
+/** Against the nearer of the two. */
 export interface Standing {
-  level: 'under' | 'warn' | 'over';
-  setting: 'fileLimit' | 'allFilesLimit';
-  file?: string;
-  sizeBytes: number;
-  limitBytes: number;
+  readonly level: 'under' | 'warn' | 'over';
+  readonly setting: keyof LimitedBytes;
+  readonly sizeBytes: number;
+  readonly limitBytes: number;
 }
 
-/** Holes are free, and so is the space that XFS allocates ahead of a writer. */
-export function sizeOf(stat: FileStat): number {
-  return Math.min(stat.lengthBytes, stat.allocatedBytes);
+const NOTHING: LimitedBytes = { fileLimit: 0, allFilesLimit: 0 };
+/** One core writes 1 to 2 GB a second to the page cache. */
+const FASTEST_BYTES_PER_MS = 4e6;
+
+export function limitedBytes({ largestLogBytes, sizeBytes }: Sized): LimitedBytes {
+  return { fileLimit: largestLogBytes, allFilesLimit: sizeBytes };
 }
 
-export function nameOf(file: TaskFile): string {
-  return file.folder ? `${file.folder}/${file.name}` : file.name;
-}
-
-export function largestLog(files: TaskFile[]): TaskFile | undefined {
-  let largest: TaskFile | undefined;
-  for (const file of files) {
-    if (file.role === 'log' && (!largest || sizeOf(file.stat) > sizeOf(largest.stat))) {
-      largest = file;
-    }
-  }
-  return largest;
-}
-
-export function standingOf(measured: Measurement, settings: TaskSettings, attempts: number): Standing {
-  const log = largestLog(measured.files);
-  const one = {
-    setting: 'fileLimit',
-    file: log && nameOf(log),
-    sizeBytes: log ? sizeOf(log.stat) : 0,
-    limitBytes: settings.fileLimit * attempts,
-  } as const;
-  const all = {
-    setting: 'allFilesLimit',
-    sizeBytes: measured.sizeBytes,
-    limitBytes: settings.allFilesLimit * attempts,
-  } as const;
+/** `inherited` is what earlier runs left, and is not counted. */
+export function standingOf(task: Sized, inherited: LimitedBytes = NOTHING): Standing {
+  const bytes = limitedBytes(task);
+  const against = (setting: keyof LimitedBytes): Omit<Standing, 'level'> => ({
+    setting,
+    sizeBytes: Math.max(0, bytes[setting] - inherited[setting]),
+    limitBytes: task.settings[setting] * task.attempts,
+  });
+  const one = against('fileLimit');
+  const all = against('allFilesLimit');
   const nearer = all.sizeBytes / all.limitBytes > one.sizeBytes / one.limitBytes ? all : one;
   if (nearer.sizeBytes > nearer.limitBytes) {
     return { ...nearer, level: 'over' };
   }
-  return { ...nearer, level: nearer.sizeBytes >= nearer.limitBytes * settings.warnAt ? 'warn' : 'under' };
+  return { ...nearer, level: nearer.sizeBytes >= nearer.limitBytes * task.settings.warnAt ? 'warn' : 'under' };
 }
 
-/** How long the fastest flood needs for so many bytes. One core writes 1 to 2 GB a second to the page cache. */
+/** The bytes that a task can write before it is at either limit. */
+export function headroomBytes(task: Sized, inherited: LimitedBytes = NOTHING): number {
+  const bytes = limitedBytes(task);
+  const under = (setting: keyof LimitedBytes): number =>
+    task.settings[setting] * task.attempts + inherited[setting] - bytes[setting];
+  return Math.min(under('fileLimit'), under('allFilesLimit'));
+}
+
+/** The task's sizes, if they would leave a later run less than half of a limit. */
+export function leftForNextRun(task: Sized): LimitedBytes | undefined {
+  const { sizeBytes, limitBytes } = standingOf(task);
+  return sizeBytes > limitBytes / 2 ? limitedBytes(task) : undefined;
+}
+
+/** Only a process can be killed for another run's bytes, so only a run that has one is let off them. */
+export function allowanceOf(task: Task): LimitedBytes | undefined {
+  return task.state === 'running' && task.processes.length > 0 ? task.inherited : undefined;
+}
+
+/** How long the fastest flood needs for so many bytes. */
 export function timeToWriteMs(bytes: number): number {
-  return bytes / 4e6;
+  return bytes / FASTEST_BYTES_PER_MS;
 }
 
-/** The bytes that a task can write before either limit is at `fraction`. */
-export function headroomBytes(
-  measured: Measurement,
-  settings: TaskSettings,
-  attempts: number,
-  fraction: number,
-): number {
-  const log = largestLog(measured.files);
-  return Math.min(
-    settings.fileLimit * attempts * fraction - (log ? sizeOf(log.stat) : 0),
-    settings.allFilesLimit * attempts * fraction - measured.sizeBytes,
-  );
-}
-
-export function describeStanding({ level, setting, file, sizeBytes, limitBytes }: Standing): string {
-  const subject = file === undefined ? "the task's files are" : `${file} is`;
-  // Rounded, a size just past its limit would read the same as the limit.
-  if (level === 'over' && formatBytes(sizeBytes) === formatBytes(limitBytes)) {
-    return `${subject} ${formatBytes(sizeBytes - limitBytes)} over the ${setting} of ${formatBytes(limitBytes)}`;
-  }
-  const relation = level === 'over' ? 'over' : `${formatShare(sizeBytes / limitBytes)} of`;
-  return `${subject} ${formatBytes(sizeBytes)}, ${relation} the ${setting} of ${formatBytes(limitBytes)}`;
+export function causeOf(task: Sized, { level, setting, sizeBytes, limitBytes }: Standing): Cause {
+  const file = setting === 'fileLimit' ? task.largestLog : task.largestOther;
+  const isGrowth = sizeBytes < limitedBytes(task)[setting];
+  const subjects = {
+    fileLimit: isGrowth ? `in this run ${file ?? ''} has grown` : `${file ?? ''} is`,
+    allFilesLimit: isGrowth ? "in this run the task's files have grown" : "the task's files are",
+  };
+  const mostly = setting === 'allFilesLimit' && file !== undefined ? `, most of it ${file}` : '';
+  const limit = `the ${setting} of ${formatBytes(limitBytes)}${mostly}`;
+  const describe = (): string => {
+    if (level !== 'over') {
+      return `${formatBytes(sizeBytes)}, ${formatShare(sizeBytes / limitBytes)} of ${limit}`;
+    }
+    // Rounded, a size just past its limit would read the same as the limit.
+    const readsTheSame = formatBytes(sizeBytes) === formatBytes(limitBytes);
+    return readsTheSame
+      ? `${formatBytes(sizeBytes - limitBytes)} over ${limit}`
+      : `${formatBytes(sizeBytes)}, over ${limit}`;
+  };
+  return { setting, file, sizeBytes, limitBytes, reason: `${subjects[setting]} ${describe()}` };
 }

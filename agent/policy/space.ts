@@ -1,96 +1,133 @@
-import type { Amount, NodeSettings } from '../model/config.js';
-import type { Disk, Snapshot, Task } from '../model/task.js';
+/** Who pays for space. Whoever causes a shortage pays first. The guard and the passes both ask here. */
+import type { Action } from '../model/action.js';
+import type { NodeSettings } from '../model/config.js';
+import type { Snapshot } from '../model/snapshot.js';
+import { hasEnded, type RunningTask, type Task } from '../model/task.js';
 import { count, formatBytes } from '../text/format.js';
+import { causeFor, cumulativeLimit, floorsOf, LAST_RESORT_SHARE, logBytes, type Shortage } from './shortage.js';
+import { bytesOf } from './sizes.js';
+import { Ledger, type Remedy } from './space-ledger.js';
 
-/** What is kept free when other data has put a floor out of reach. */
-export const LAST_RESORT_SHARE = 0.01;
+/** The share of the node's limit, or of a disk, that floods may take before others' logs stop paying for them. */
+const FLOOD_SHARE = 0.1;
+/** How far ahead each remedy looks. Dropping surplus harms nobody and starts early; a kill is quick and comes last. */
+const LEAD_S = { surplus: 0.75, eviction: 0.3, kill: 0.1 };
+const MOST_LEAD_SHARE = 1 / 3;
 
-/** A node-wide limit or a disk's floor that is not met. */
-export interface Shortfall {
-  setting: 'cumulativeLimit' | 'minFreeSpace' | 'minFreeInodes';
-  /** Undefined for the node as a whole. */
-  disk?: Disk;
-  /** Bytes or inodes: what is used, or free; what the setting asks for; and how much to remove. */
-  actual: number;
-  limit: number;
-  toFree: number;
-  /** Removing every log would not meet it. */
-  outOfReach: boolean;
-}
+/** What has been tried in this pass, and would not work a second time. */
+export type IsSpent = (task: Task, kind: Action['kind']) => boolean;
 
-function amountOf(amount: Amount, total: number): number {
-  return typeof amount === 'number' ? amount : Math.floor(amount.share * total);
-}
-
-/** YARN gives up on a disk at 10% free, so we act before it does. */
-export function freeSpaceFloor(node: NodeSettings, disk: Disk): number {
-  return amountOf(node.minFreeSpace ?? { share: disk.hasYarn ? 0.12 : 0.05 }, disk.totalBytes);
-}
-
-/** Some filesystems make inodes as they need them, and report none. */
-export function freeInodesFloor(node: NodeSettings, disk: Disk): number {
-  return disk.totalInodes === 0 ? 0 : amountOf(node.minFreeInodes, disk.totalInodes);
-}
-
-export function cumulativeLimit(node: NodeSettings, disks: Disk[]): number {
-  const totalBytes = disks.reduce((sum, disk) => sum + disk.totalBytes, 0);
-  return amountOf(node.cumulativeLimit, totalBytes);
-}
-
-/** How much a task takes of what a shortfall is short of. With no shortfall: its bytes on all disks. */
-export function weightOf(task: Task, { setting, disk }: Partial<Shortfall> = {}): number {
-  let weight = 0;
-  if (task.state === 'gone') {
-    return weight;
-  }
-  if (!disk) {
-    return task.allocatedBytes;
-  }
-  for (const part of task.parts) {
-    if (part.device === disk.device) {
-      weight += setting === 'minFreeInodes' ? part.inodes : part.allocatedBytes;
-    }
-  }
-  return weight;
-}
-
-export function totalWeight(tasks: Task[], of: Partial<Shortfall> = {}): number {
-  let total = 0;
-  for (const task of tasks) {
-    total += weightOf(task, of);
-  }
-  return total;
-}
-
-/** Floors first: what goes for a floor also counts toward the node's limit. */
-export function shortfalls({ tasks, disks }: Snapshot, node: NodeSettings): Shortfall[] {
-  const found: Shortfall[] = [];
-  for (const disk of disks) {
-    for (const [setting, actual, limit, total] of [
-      ['minFreeSpace', disk.freeBytes, freeSpaceFloor(node, disk), disk.totalBytes],
-      ['minFreeInodes', disk.freeInodes, freeInodesFloor(node, disk), disk.totalInodes],
-    ] as const) {
-      if (actual >= limit) {
-        continue;
+/** The remedies for each shortage, from the least harm to the most. Floors come first, as their remedies count for both. */
+export function planSpace(snapshot: Snapshot, node: NodeSettings, isSpent: IsSpent = () => false): Remedy[] {
+  for (const disk of snapshot.disks) {
+    for (const floor of floorsOf(snapshot, node, disk)) {
+      const remedies = floor.limit > 0 ? forFloor(new Ledger(snapshot, node, floor, isSpent)) : [];
+      if (remedies.length > 0) {
+        return remedies;
       }
-      const parents = setting === 'minFreeInodes' ? (disk.parents ?? 0) : 0;
-      const outOfReach = actual + parents + totalWeight(tasks, { setting, disk }) < limit;
-      const target = outOfReach ? Math.min(limit, Math.ceil(total * LAST_RESORT_SHARE)) : limit;
-      found.push({ setting, disk, actual, limit, toFree: Math.max(0, target - actual), outOfReach });
     }
   }
-  const actual = totalWeight(tasks);
-  const limit = cumulativeLimit(node, disks);
-  if (actual > limit) {
-    found.push({ setting: 'cumulativeLimit', actual, limit, toFree: actual - limit, outOfReach: false });
-  }
-  return found;
+  const actual = logBytes(snapshot);
+  const limit = cumulativeLimit(node, snapshot.disks);
+  const shortage: Shortage = { setting: 'cumulativeLimit', actual, limit, outOfReach: false };
+  return actual > limit ? forNodeLimit(new Ledger(snapshot, node, shortage, isSpent)) : [];
 }
 
-export function describeShortfall({ setting, disk, actual, limit }: Omit<Shortfall, 'toFree' | 'outOfReach'>): string {
-  if (!disk) {
-    return `logs take ${formatBytes(actual)}, over the ${setting} of ${formatBytes(limit)}`;
+/** How much a disk loses, at its present rate, while surplus is being dropped. */
+export function leadBytes({ disk, setting }: Shortage, remedy: keyof typeof LEAD_S = 'surplus'): number {
+  const rate = setting === 'minFreeSpace' ? (disk?.fillBytesPerS ?? 0) : 0;
+  return Math.min(rate * LEAD_S[remedy], (disk?.totalBytes ?? 0) * MOST_LEAD_SHARE);
+}
+
+/** A task's bytes beyond one `retainSize`, from its start until it is cut. What a cut cannot drop stays excess while guaranteed. */
+export function excessOf(task: Task, bytes: number, isBulky: boolean): number {
+  const isUncut = task.state !== 'finished' || task.usage.some(({ surplusBytes }) => surplusBytes > 0);
+  const { retainHead, retainSize } = task.settings;
+  return isUncut || isBulky ? Math.max(0, bytes - (retainHead + retainSize) * task.attempts) : 0;
+}
+
+function forFloor(ledger: Ledger): Remedy[] {
+  const { shortage, snapshot } = ledger;
+  const { setting, disk, actual, limit, outOfReach } = shortage;
+  const total = (setting === 'minFreeInodes' ? disk?.totalInodes : disk?.totalBytes) ?? 0;
+  const lastResort = Math.min(limit, Math.ceil(total * LAST_RESORT_SHARE));
+  const floor = outOfReach ? lastResort : limit;
+  const isUnder = (target: number) => (): boolean => actual + ledger.freed < target;
+  const isShortSoon = isUnder(floor + leadBytes(shortage));
+  if (!isShortSoon()) {
+    return [];
   }
-  const format = setting === 'minFreeInodes' ? (inodes: number): string => count(inodes, 'inode') : formatBytes;
-  return `the disk of ${disk.path} has ${format(actual)} free, under the ${setting} of ${format(limit)}`;
+  const running = snapshot.tasks.filter(
+    (task): task is RunningTask => task.state === 'running' && ledger.weight(task) > 0,
+  );
+  const tooLittle = (): number => floor + leadBytes(shortage) - actual - ledger.freed;
+  const excess = (): number => running.reduce((sum, task) => sum + excessOf(task, ledger.weight(task), false), 0);
+  const safeBytes = Math.max(floor, lastResort + leadBytes(shortage, 'eviction'));
+  const isAboutToFill = isUnder(safeBytes);
+
+  ledger.trimEach(
+    'ended surplus',
+    snapshot.tasks.filter((task) => hasEnded(task) && !task.held),
+    () => (isShortSoon() ? 1 : 0),
+  );
+  ledger.trimEach('running excess', running, () => Math.min(tooLittle(), excess() - total * FLOOD_SHARE));
+  ledger.evictEach('finished', total * FLOOD_SHARE, isUnder(floor));
+  ledger.trimEach('running surplus', running, tooLittle, () => safeBytes - actual - ledger.freed);
+  ledger.evictEach('finished', total * FLOOD_SHARE, isAboutToFill);
+  ledger.trimEach(
+    'held',
+    snapshot.tasks.filter((task) => hasEnded(task) && task.held),
+    () => (isAboutToFill() ? 1 : 0),
+  );
+  ledger.evictEach('held', total * FLOOD_SHARE, isAboutToFill);
+  if (isUnder(lastResort + leadBytes(shortage, 'kill'))()) {
+    killLargest(ledger, running, total * FLOOD_SHARE);
+  }
+  return ledger.remedies;
+}
+
+/** Nobody is killed because other data fills the disk: the task must hold much of it itself, and still be growing. */
+function killLargest(ledger: Ledger, running: RunningTask[], leastWeight: number): void {
+  const isInodes = ledger.shortage.setting === 'minFreeInodes';
+  const isGrowing = ({ growth }: RunningTask): boolean =>
+    ((isInodes ? growth?.inodesPerS : growth?.bytesPerS) ?? 0) > 0;
+  const [task] = running
+    .filter((one) => one.settings.onLimit === 'kill' && isGrowing(one) && ledger.weight(one) >= leastWeight)
+    .filter((one) => one.guard !== 'killing' && !ledger.isSpent(one, 'kill'))
+    .sort((a, b) => ledger.weight(b) - ledger.weight(a));
+  if (task) {
+    const held = isInodes ? count(ledger.weight(task), 'inode') : formatBytes(ledger.weight(task));
+    const why = `nothing else is left to free while this task holds ${held} of it${task.largestOther ? `, most of it ${task.largestOther}` : ''}`;
+    ledger.remedies.push({
+      stage: 'kill',
+      action: { kind: 'kill', task, cause: { ...causeFor(ledger.shortage, why), file: task.largestOther } },
+      gain: 0,
+    });
+  }
+}
+
+function forNodeLimit(ledger: Ledger): Remedy[] {
+  const { shortage, snapshot } = ledger;
+  const tenth = shortage.limit * FLOOD_SHARE;
+  const isOver = (): boolean => shortage.actual - ledger.freed > shortage.limit;
+  ledger.cutEach(
+    'ended surplus',
+    snapshot.tasks.filter((task) => hasEnded(task) && !task.held),
+    isOver,
+  );
+
+  // Floods count as a tenth of the limit at most, so that is all that they can displace.
+  const excess = (task: Task): number =>
+    excessOf(task, ledger.weight(task), task.bulkBytes > tenth && !ledger.isEvictable(task));
+  const floods = isOver() ? ledger.everyTask().filter((task) => bytesOf(task) > 0 && excess(task) > 0) : [];
+  const forgiven = (): number => Math.max(0, floods.reduce((sum, task) => sum + excess(task), 0) - tenth);
+  const isStillOver = (): boolean => shortage.actual - ledger.freed - forgiven() > shortage.limit;
+  ledger.evictEach('finished', tenth, isStillOver);
+  ledger.cutEach(
+    'held',
+    snapshot.tasks.filter((task) => task.state === 'finished' && task.held),
+    isStillOver,
+  );
+  ledger.evictEach('held', tenth, isStillOver);
+  return ledger.remedies;
 }

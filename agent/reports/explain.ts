@@ -1,18 +1,20 @@
 /** Which settings apply to a task and from where, what was done to it, and when it will go. */
 import { fileSchema } from '../config/schema.js';
-import { readJournal } from '../events/journal.js';
+import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
+import { type Identity, pathOf, type Task } from '../model/task.js';
 import { formatSetting, resolveSettings, SETTING_NAMES } from '../policy/settings.js';
 import { formatBytes, formatDuration, formatTime } from '../text/format.js';
-import { printable } from '../text/printable.js';
-import type { Match, Survey } from './survey.js';
+import { storyOf } from './story.js';
+import type { Survey } from './survey.js';
 import { describeState, reportTask, type TaskReport, whyLeft } from './task-report.js';
 
-const MAX_EVENTS = 200;
 const NODE_DEFAULTS = fileSchema.parse({}).node;
+const KINDS: Partial<Record<string, Identity['kind']>> = { m: 'map', r: 'reduce' };
 
-export interface Explanation extends Partial<TaskReport> {
+export interface Explanation extends Partial<Omit<TaskReport, 'state'>> {
   task: string;
+  state: Task['state'] | 'gone';
   summary: string;
   settings: { name: string; value: string; source: string }[];
   /** What the job asked for and did not get. */
@@ -20,85 +22,43 @@ export interface Explanation extends Partial<TaskReport> {
   events: AgentEvent[];
 }
 
-/** Undefined if neither the disk nor the journal knows the task. */
-export async function explain(
-  surveyed: Survey,
-  name: string,
-  match: Match | undefined,
-): Promise<Explanation | undefined> {
+export async function explainTask(surveyed: Survey, task: Task): Promise<Explanation> {
   const { config, nowMs } = surveyed;
-  const events = await eventsOf(config.stateDir, name, match);
+  const events = await storyOf(config.stateDir, { path: pathOf(task.id), born: task.id.born });
+  const losses = describeLosses(events);
+  const summary = [describeKill(events), losses, whyLeft(task, config, nowMs, losses !== undefined)]
+    .filter(Boolean)
+    .join('; ');
+  return { ...reportTask(task, surveyed), summary, ...settingsOf(config, task.who), events };
+}
+
+/** From its events alone. Undefined if there are none. */
+export function explainGone(config: Config, events: AgentEvent[]): Explanation | undefined {
   const last = events.findLast(({ dryRun }) => !dryRun) ?? events.at(-1);
-  const who = match?.task.who ?? (last && { id: last.task ?? name, user: last.user ?? '', job: last.job });
-  if (!who) {
+  if (!last) {
     return undefined;
   }
-
-  const kind = /^attempt_.*_m_/.test(who.id) ? 'map' : /^attempt_.*_r_/.test(who.id) ? 'reduce' : undefined;
-  const { settings, sources, refusals } = resolveSettings(config, { kind, ...who });
-  const rows = [
-    ...SETTING_NAMES.map((setting) => ({
-      name: setting,
-      value: formatSetting(settings, setting),
-      source: sources[setting],
-    })),
-    ...(['retainFor', 'guaranteeFor'] as const).map((key) => ({
-      name: key,
-      value: formatDuration(config.node[key]),
-      source: config.node[key] === NODE_DEFAULTS[key] ? 'default' : `node.${key}`,
-    })),
-  ];
-  const report = match
-    ? { ...reportTask(match.task, surveyed), summary: whyLeft(match.task, config, nowMs) }
-    : { task: who.id, job: who.job, user: who.user, path: last?.path, state: 'gone' as const, summary: whyGone(last) };
-  const kill = events.findLast(({ type, dryRun }) => type === 'task.killed' && !dryRun);
-  const killed = kill ? `it was killed at ${formatTime(Date.parse(kill.time))}: ${kill.reason}; ` : '';
-  return { ...report, summary: killed + report.summary, settings: rows, refusals, events };
-}
-
-async function eventsOf(stateDir: string, name: string, match: Match | undefined): Promise<AgentEvent[]> {
-  const wanted = name.replace(/\/+$/, '');
-  const isAbout = ({ task = '', path = '', attempts = [] }: AgentEvent): boolean =>
-    match
-      ? path === match.task.path
-      : [task, printable(task), path, ...attempts].includes(wanted) ||
-        (wanted.includes('/') && path.endsWith(`/${wanted}`));
-  // The longest run of characters that JSON leaves as they are, and that no escape in a printed name is part of.
-  const [containing] = (match?.task.home.name ?? wanted)
-    .split(/\\[xu][\dA-F]+|[^\w.-]/)
-    .sort((a, b) => b.length - a.length);
-  const events: AgentEvent[] = [];
-  for await (const event of readJournal(stateDir, { containing })) {
-    if (isAbout(event) && events.push(event) > MAX_EVENTS) {
-      events.shift();
-    }
-  }
-  return events;
-}
-
-function whyGone(last: AgentEvent | undefined): string {
-  if (!last || last.dryRun || (last.type !== 'logs.retired' && last.type !== 'logs.evicted')) {
-    return 'it is gone, and the journal has no record that this agent removed it';
-  }
-  const how = last.type === 'logs.retired' ? 'retired' : 'evicted';
-  return `it was ${how} at ${formatTime(Date.parse(last.time))}, which freed ${formatBytes(last.freedBytes ?? 0)}: ${last.reason}`;
+  const { task = '', job, user = '', path, born } = last;
+  const kind = KINDS[/^attempt_.*_([mr])_/.exec(task)?.[1] ?? ''];
+  const { settings, refusals } = settingsOf(config, { id: task, user, job, kind });
+  // What its job had asked for went with it. Its events still have the values that they were held to.
+  const applied = settings.map((row) => {
+    const limitBytes = events.findLast(
+      ({ setting, limitBytes: bytes }) => setting === row.name && bytes !== undefined,
+    )?.limitBytes;
+    const value = limitBytes === undefined ? row.value : formatBytes(limitBytes);
+    return value === row.value ? row : { ...row, value, source: 'what applied to it then' };
+  });
+  const summary = [describeKill(events), whyGone(last, config)].filter(Boolean).join('; ');
+  return { task, born, job, user, path, state: 'gone', summary, settings: applied, refusals, events };
 }
 
 /** Labels and values, for people. */
 export function factsOf(report: Explanation): [string, string][] {
-  const {
-    state = 'gone',
-    sealed = false,
-    held,
-    sizeBytes = 0,
-    limitBytes,
-    cpuPercent,
-    memoryBytes = 0,
-    attempts = 1,
-  } = report;
+  const { state, sealed = false, held, sizeBytes = 0, limitBytes, cpuPercent, memoryBytes = 0, attempts = 1 } = report;
   const time = (iso: string | undefined): string | undefined => iso && formatTime(Date.parse(iso));
   const afterEnd = (setting: string): string | undefined =>
-    state === 'running'
+    state === 'running' && !report.watchOnly
       ? `${report.settings.find(({ name }) => name === setting)?.value ?? ''} after it ends`
       : undefined;
   return Object.entries({
@@ -112,6 +72,51 @@ export function factsOf(report: Explanation): [string, string][] {
     Held: held,
     Finished: time(report.finishedAt),
     'Guaranteed until': time(report.guaranteedUntil) ?? afterEnd('guaranteeFor'),
-    Expires: time(report.expiresAt) ?? afterEnd('retainFor')?.replace(/^off.*/, 'never'),
+    Expires: report.watchOnly
+      ? 'never: its root is only watched'
+      : (time(report.expiresAt) ?? afterEnd('retainFor')?.replace(/^off.*/, 'never')),
   }).flatMap(([label, value]) => (value ? [[label, value]] : []));
+}
+
+function settingsOf(config: Config, who: Identity): Pick<Explanation, 'settings' | 'refusals'> {
+  const { settings, sources, refusals } = resolveSettings(config, who);
+  const ofTask = SETTING_NAMES.map((name) => ({ name, value: formatSetting(settings, name), source: sources[name] }));
+  const ofNode = (['retainFor', 'guaranteeFor'] as const).map((name) => ({
+    name,
+    value: formatDuration(config.node[name]),
+    source: config.node[name] === NODE_DEFAULTS[name] ? 'default' : `node.${name}`,
+  }));
+  return { settings: [...ofTask, ...ofNode], refusals };
+}
+
+function describeKill(events: readonly AgentEvent[]): string | undefined {
+  const kills = events.filter(({ type }) => type === 'task.killed');
+  const kill = kills.findLast(({ dryRun }) => !dryRun) ?? kills.at(-1);
+  return (
+    kill &&
+    `it ${kill.dryRun ? 'would have been' : 'was'} killed at ${formatTime(Date.parse(kill.time))}: ${kill.reason}`
+  );
+}
+
+function describeLosses(events: readonly AgentEvent[]): string | undefined {
+  const real = events.filter(({ dryRun }) => !dryRun);
+  const cut = real.findLast(({ type }) => type === 'logs.truncated');
+  const trim = real.findLast(({ type }) => type === 'task.trimmed');
+  if (cut) {
+    const kept = `the last ${formatBytes(cut.limitBytes ?? 0)}`;
+    return `${cut.file ?? 'its logs'} had ${formatBytes(cut.sizeBytes ?? 0)}, and ${kept}${cut.file === undefined ? ' of each' : ''} was kept (retainSize)`;
+  }
+  return trim && `the middle of its logs, or their oldest rotations, were trimmed away: ${trim.reason}`;
+}
+
+function whyGone(last: AgentEvent, { roots }: Config): string {
+  if (!last.dryRun && (last.type === 'logs.retired' || last.type === 'logs.evicted')) {
+    const how = last.type === 'logs.retired' ? 'retired' : 'evicted';
+    return `it was ${how} at ${formatTime(Date.parse(last.time))}, which freed ${formatBytes(last.freedBytes ?? 0)}: ${last.reason}`;
+  }
+  const root = roots.find(({ path }) => last.path?.startsWith(`${path}/`));
+  if (root && (!root.cleanup || (root.layout === 'slurm' && !last.born))) {
+    return 'it has ended, and its logs are left as they are, because they are only watched';
+  }
+  return 'it is gone, and the journal has no record that this agent removed it';
 }

@@ -1,11 +1,11 @@
 /** Can this node take another task? It looks at the disks and the last pass's word, never at the tasks. */
-
-import { isReadOnly } from '../linux/disks.js';
 import type { Config } from '../model/config.js';
-import { Roots } from '../monitor/roots.js';
-import { describeShortfall, shortfalls } from '../policy/space.js';
+import type { Disk } from '../model/snapshot.js';
+import type { Agent } from '../monitor/agent.js';
+import { describeShortage, isFull, shortages } from '../policy/shortage.js';
 import { Controls } from '../state/controls.js';
-import { readLastPass } from '../state/last-pass.js';
+import { type PassOutcome, readLastPass } from '../state/last-pass.js';
+import { checkRoot } from '../tasks/check-root.js';
 import { formatDuration, formatTime } from '../text/format.js';
 
 export interface Health {
@@ -13,40 +13,109 @@ export interface Health {
   reasons: string[];
 }
 
+/** What the judgement is made from. */
+interface Signs {
+  readonly last: PassOutcome | undefined;
+  readonly disks: readonly Disk[];
+  readonly readOnly: readonly number[];
+  readonly rootProblems: readonly string[];
+  readonly stalled: PassOutcome['stalledDisks'];
+  readonly pausedUntilMs: number;
+  readonly isRehearsing: boolean;
+}
+
 const LEAST_SILENCE_MS = 60_000;
+/** YARN kills every container on a node that is called unhealthy, so a disk gets this long to answer again. */
+const STALL_IS_CRITICAL_MS = 300_000;
+const NO_LOGS = { usageOn: () => ({ bytes: 0, inodes: 0 }), tasks: () => [] };
 
-/** `passedAtMs` is for a daemon that knows better than its state files: a rehearsal writes none. */
-export function health(config: Config, passedAtMs?: number): Health {
-  const nowMs = Date.now();
-  const roots = new Roots(config.roots, false);
-  roots.check();
-  const disks = roots.disks();
-  roots.close();
+/** For a command. It leaves alone the disks that the agent has found stalled. */
+export function health(config: Config): Health {
   const last = readLastPass(config.stateDir);
-  const silenceMs = nowMs - (passedAtMs ?? last?.timeMs ?? -Infinity);
-  const isActive = silenceMs <= Math.max(LEAST_SILENCE_MS, 6 * config.timing.interval);
+  const stalled = isRecent(last, config) ? (last?.stalledDisks ?? []) : [];
+  const answering = config.roots.filter(({ path }) => !stalled.some(({ roots }) => roots.includes(path)));
+  const checks = answering.map((root) => checkRoot({ root, acts: false }));
+  const disks = new Map<number, Disk>();
+  for (const disk of checks.flatMap((check) => check.disks)) {
+    disks.set(disk.device, {
+      ...(disks.get(disk.device) ?? disk),
+      hasYarn: disk.hasYarn || disks.get(disk.device)?.hasYarn === true,
+    });
+  }
+  return judge(config, {
+    last,
+    stalled,
+    disks: [...disks.values()],
+    readOnly: checks.flatMap(({ isReadOnly, disks: [own] }) => (isReadOnly && own ? own.device : [])),
+    rootProblems: checks.flatMap(({ problem }) => problem ?? []),
+    pausedUntilMs: new Controls(config.stateDir).current().pausedUntilMs,
+    isRehearsing: config.rehearse,
+  });
+}
 
-  const short = shortfalls({ nowMs, tasks: [], disks }, config.node);
-  // A disk that has only just gone under its floor is the next pass's to put right: one noisy job is no outage.
-  const lasting = short.filter(
-    ({ disk }) => !isActive || !last || last.pressure.some(({ path }) => path === disk?.path),
+/** For the daemon, which knows all of it without asking a disk. */
+export function healthOf({ config, memory, roots, inventory, isDryRun }: Agent): Health {
+  const stalled = roots.stalled();
+  return judge(config, {
+    last: memory.last,
+    stalled,
+    disks: roots.disks().filter((disk) => !stalled.some(({ path }) => path === disk.path)),
+    readOnly: roots.readOnlyDevices(),
+    rootProblems: roots.problems().map(({ reason }) => reason),
+    pausedUntilMs: inventory.holds.control.pausedUntilMs,
+    isRehearsing: config.rehearse || isDryRun === true,
+  });
+}
+
+function judge(
+  config: Config,
+  { last, disks, readOnly, rootProblems, stalled, pausedUntilMs, isRehearsing }: Signs,
+): Health {
+  const nowMs = Date.now();
+  const isActive = isRecent(last, config);
+  // A disk that has only just filled is the next pass's to put right: one noisy job is no outage.
+  const staysFull = (disk: Disk): boolean =>
+    isFull(disk) && (!isActive || last?.fullDisks.includes(disk.path) === true);
+  const useless = disks.filter((disk) => readOnly.includes(disk.device) || staysFull(disk));
+  const stalledLogDisks = stalled.filter(({ roots }) =>
+    config.roots.some(({ path, cleanup }) => cleanup && roots.includes(path)),
   );
-  const bad = disks.filter((disk) => isReadOnly(disk.path) || lasting.some((shortfall) => shortfall.disk === disk));
+  const lost = stalledLogDisks.filter(({ sinceMs }) => nowMs - sinceMs >= STALL_IS_CRITICAL_MS);
+  const short = shortages({ nowMs, tasks: [], resting: NO_LOGS, disks }, config.node);
 
-  const reasons = [...short.map(describeShortfall), ...[...roots.problems.values()].map(({ message }) => message)];
-  if (isActive) {
-    reasons.push(...(last?.pressure ?? []).filter(({ path }) => path === undefined).map(({ reason }) => reason));
-  } else {
-    reasons.push(
-      silenceMs === Infinity ? 'no agent has made a pass' : `no agent has made a pass for ${formatDuration(silenceMs)}`,
-    );
-  }
-  if (isActive && last?.failures) {
-    reasons.push('some actions failed in the last pass; see "tasklogs events --type agent.error"');
-  }
-  const { pausedUntilMs } = new Controls(config.stateDir).current();
+  const reasons = [
+    ...short.map(describeShortage),
+    ...disks
+      .filter((disk) => isFull(disk) && !short.some((one) => one.disk === disk))
+      .map(({ path }) => `the disk of ${path} is full`),
+    ...stalled.map(
+      ({ path, sinceMs }) =>
+        `the disk of ${path} is stalled: it has not answered for ${formatDuration(nowMs - sinceMs)}`,
+    ),
+    ...rootProblems,
+    ...(last && isActive ? reasonsIn(last) : [describeSilence(last, nowMs)]),
+  ];
   if (pausedUntilMs > nowMs) {
     reasons.push(`the agent is paused until ${formatTime(pausedUntilMs)}`);
   }
-  return { status: bad.length > disks.length / 2 ? 'critical' : reasons.length > 0 ? 'warning' : 'ok', reasons };
+  if (isRehearsing) {
+    reasons.push('this node is rehearsing, so nothing is enforced');
+  }
+  if (useless.length + lost.length > (disks.length + stalledLogDisks.length) / 2) {
+    return { status: 'critical', reasons };
+  }
+  return { status: reasons.length > 0 ? 'warning' : 'ok', reasons };
+}
+
+function reasonsIn({ pressure, failures, warnings }: PassOutcome): string[] {
+  const failed = failures > 0 ? ['some actions failed in the last pass; see "tasklogs events --type agent.error"'] : [];
+  return [...pressure.filter(({ path }) => path === undefined).map(({ reason }) => reason), ...warnings, ...failed];
+}
+
+function isRecent(last: PassOutcome | undefined, { timing }: Config): boolean {
+  return last !== undefined && Date.now() - last.timeMs <= Math.max(LEAST_SILENCE_MS, 6 * timing.interval);
+}
+
+function describeSilence(last: PassOutcome | undefined, nowMs: number): string {
+  return last ? `no agent has made a pass for ${formatDuration(nowMs - last.timeMs)}` : 'no agent has made a pass';
 }

@@ -1,61 +1,90 @@
 /** Reads one attempt's log, through its index if it has one. */
-import { indexesInto, indexesOf } from '../layouts/attempts.js';
+import fs from 'node:fs';
 import { NOTICE } from '../layouts/file-names.js';
-import { measure } from '../layouts/measure.js';
-import { openTaskFile } from '../layouts/task-files.js';
-import type { File } from '../linux/file.js';
+import { File } from '../linux/file.js';
 import type { Range } from '../model/file.js';
-import type { Measurement, TaskFile } from '../model/task.js';
-import { nameOf } from '../policy/limits.js';
+import type { LogIndex } from '../model/layout.js';
+import { type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
+import type { TaskRecord } from '../model/record.js';
+import type { Address } from '../model/task.js';
+import { isRotation } from '../policy/sizes.js';
 import { divideLog } from '../policy/slices.js';
+import { indexesInto, indexesOf } from '../tasks/attempts.js';
+import type { Context } from '../tasks/context.js';
+import { openTaskFile } from '../tasks/open.js';
+import { measureTask } from '../tasks/task-files.js';
 import { printable } from '../text/printable.js';
-import type { Match } from './survey.js';
 
 const CHUNK_BYTES = 65_536;
+const MAX_NAMED = 20;
+const USUAL = ['stdout', 'stderr', 'syslog'];
 
 export class NoSuchLog extends Error {}
 
+/** One attempt of a task, as plain data. */
+export interface LogSource {
+  readonly address: Address;
+  readonly attempt: string;
+  readonly record?: TaskRecord;
+}
+
+export interface LogEntry {
+  readonly name: string;
+  /** Of the attempt's part of it. */
+  readonly lengthBytes: number;
+  readonly isRotation: boolean;
+}
+
 /** An open log, and the part of it that is the attempt's. The caller closes it. */
-export interface OpenLog extends Range {
-  file: File;
-  close(): void;
+export interface OpenLog extends Range, Disposable {
+  readonly file: File;
 }
 
 /** Bytes of the log, or so many that a trim has removed. */
 export type Piece = Buffer | number;
 
-export function logNames(match: Match): string[] {
-  return [...new Set(readable(measure(match.task.places)).map(nameOf))].sort();
+/** By name. */
+export function listLogs(context: Context, source: LogSource): LogEntry[] {
+  const entries = sharesOf(context, source).map(({ log, start, end }) => ({
+    name: nameOf(log),
+    lengthBytes: end - start,
+    isRotation: isRotation(log),
+  }));
+  return entries.sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
 }
 
-/** The one to show when none is named. */
-export function usualLog(names: string[]): string | undefined {
-  return names.includes('stdout') ? 'stdout' : (names.find((name) => name !== NOTICE) ?? names[0]);
+/** The one to show when none is named: never an empty one while another has text. */
+export function usualLog(entries: readonly LogEntry[]): string | undefined {
+  const rankOf = ({ name, lengthBytes, isRotation: isOld }: LogEntry): number => {
+    const isAside = name === NOTICE || name.startsWith('prelaunch.') || name.startsWith('gc.');
+    const usual = USUAL.includes(name) ? USUAL.indexOf(name) : USUAL.length + Number(isOld) + 2 * Number(isAside);
+    return lengthBytes > 0 ? usual : usual + 100;
+  };
+  return entries.toSorted((a, b) => rankOf(a) - rankOf(b) || b.lengthBytes - a.lengthBytes)[0]?.name;
 }
 
-export function openLog({ task, place }: Match, name: string): OpenLog {
-  const measured = measure(task.places);
-  const named = readable(measured).filter((file) => nameOf(file) === name || printable(nameOf(file)) === name);
-  const indexes = usableIndexes(measured);
-  const index = indexes.find((one) => one.place.name === place.name && one.slices.has(name));
-  const log = named.find((file) => file.place.name === (index?.home ?? place.name));
-  const file = log && openTaskFile(log);
-  if (!file) {
-    const names = [...new Set(readable(measured).map(nameOf))].sort().slice(0, 20);
+export function openLog(context: Context, source: LogSource, name: string): OpenLog {
+  const shares = sharesOf(context, source);
+  const share = shares.find(({ log }) => nameOf(log) === name || printable(nameOf(log)) === name);
+  const descriptor = share?.log.watchedPath === undefined ? undefined : share.log.descriptor;
+  const file =
+    descriptor === undefined ? share && openTaskFile(share.log) : File.behind(descriptor, fs.constants.O_RDONLY);
+  if (!share || !file) {
+    const names = shares
+      .map(({ log }) => nameOf(log))
+      .sort()
+      .slice(0, MAX_NAMED);
     throw new NoSuchLog(
-      `${place.name} has no log called ${name}${names.length > 0 ? `; it has ${names.join(', ')}` : ''}`,
+      `${source.attempt} has no log called ${name}${names.length > 0 ? `; it has ${names.join(', ')}` : ''}`,
     );
   }
-  const close = (): void => file.close();
-  try {
-    const share =
-      index &&
-      divideLog(name, file.stat.lengthBytes, indexesInto(log.place, indexes)).find((one) => one.index === index);
-    return { file, start: share?.start ?? 0, end: share?.end ?? file.stat.lengthBytes, close };
-  } catch (error) {
-    close();
-    throw error;
-  }
+  const isLast = share.end === share.log.stat.lengthBytes;
+  return {
+    file,
+    start: share.start,
+    end: isLast ? file.stat.lengthBytes : share.end,
+    [Symbol.dispose]: () => file.close(),
+  };
 }
 
 export function* piecesOf(file: File, range: Range): Generator<Piece> {
@@ -92,12 +121,36 @@ export function startOfLastLines(log: OpenLog, lines: number): number {
   return data.start;
 }
 
-function readable({ files }: Measurement): TaskFile[] {
-  return files.filter(({ role }) => role === 'log' || role === 'notice');
+/** Each log that the attempt has, once, with the part of it that is the attempt's. */
+function sharesOf(context: Context, { address, attempt, record }: LogSource): (Range & { log: TaskFile })[] {
+  const { measured } = measureTask(context.placesOf(address), record);
+  const indexes = usableIndexes(measured);
+  const shares = new Map<string, Range & { log: TaskFile }>();
+  for (const log of measured.files.filter(({ role }) => role === 'log' || role === 'notice')) {
+    const index = log.folder
+      ? undefined
+      : indexes.find((one) => one.place.name === attempt && one.slices.has(log.name));
+    const whole = { start: 0, end: log.stat.lengthBytes };
+    const isLarger = log.stat.lengthBytes > (shares.get(nameOf(log))?.end ?? -1);
+    if (log.place.name === (index?.home ?? attempt) && isLarger) {
+      shares.set(nameOf(log), { log, ...((index && sliceOf(log, index, indexes)) ?? whole) });
+    }
+  }
+  return [...shares.values()];
 }
 
 /** With a nonsensical index the file is shown whole, which is more use than an error. */
-function usableIndexes(measured: Measurement): ReturnType<typeof indexesOf> {
+function sliceOf(log: TaskFile, index: LogIndex, indexes: LogIndex[]): Range | undefined {
+  try {
+    return divideLog(log.name, log.stat.lengthBytes, indexesInto(log.place, indexes)).find(
+      (one) => one.index === index,
+    );
+  } catch {
+    return undefined;
+  }
+}
+
+function usableIndexes(measured: Measurement): LogIndex[] {
   try {
     return indexesOf(measured);
   } catch {

@@ -1,6 +1,8 @@
+import { setTimeout } from 'node:timers/promises';
 import pidusage from 'pidusage';
-import type { TrackedTask } from '../monitor/tracked-task.js';
-import type { Survey } from './survey.js';
+import { ask, type Workers } from '../inventory/workers.js';
+import { pathOf, type Task } from '../model/task.js';
+import { familiesJob } from './log-jobs.js';
 import type { TaskReport } from './task-report.js';
 
 export type ProcessUsage = Pick<TaskReport, 'cpuPercent' | 'memoryBytes'>;
@@ -8,36 +10,42 @@ export type ProcessUsage = Pick<TaskReport, 'cpuPercent' | 'memoryBytes'>;
 /** pidusage keeps a descriptor for each process until this long after its last sample. */
 const KEEP_MS = 15_000;
 const MAX_PIDS = 512;
+const CPU_SAMPLE_MS = 200;
 
 let queue: Promise<unknown> = Promise.resolve();
 
-/** Of each running task's processes and their descendants. CPU is since the last call, so the first says little. */
-export function processUsage(surveyed: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
+/** By path, of each running task's processes and their descendants. CPU is since the last call, so the first says little. */
+export function processUsage(workers: Workers, tasks: readonly Task[]): Promise<Map<string, ProcessUsage>> {
   // pidusage mixes up its samples when calls overlap.
-  const result = queue.then(() => sample(surveyed, tasks));
-  queue = result;
+  const result = queue.then(() => sample(workers, tasks));
+  queue = result.catch(() => undefined);
   return result;
 }
 
-async function sample({ inventory }: Survey, tasks: TrackedTask[]): Promise<Map<TrackedTask, ProcessUsage>> {
-  const owners = new Map(tasks.flatMap((task) => (task.live?.pids ?? []).map((pid) => [pid, task] as const)));
-  const byAge =
-    owners.size > 0 ? [...inventory.observer.processes.all()].sort((a, b) => a.startTicks - b.startTicks) : [];
-  for (const { pid, parent } of byAge) {
-    const owner = owners.get(parent);
-    if (owner && !owners.has(pid)) {
-      owners.set(pid, owner);
-    }
+/** Twice, for a command, because CPU use is the difference between two samples. */
+export async function sampleUsage(workers: Workers, tasks: readonly Task[]): Promise<Map<string, ProcessUsage>> {
+  const first = await processUsage(workers, tasks);
+  if (first.size === 0) {
+    return first;
   }
-  const usage = new Map<TrackedTask, ProcessUsage>();
-  const pids = [...owners.keys()].slice(0, MAX_PIDS);
+  await setTimeout(CPU_SAMPLE_MS);
+  return processUsage(workers, tasks);
+}
+
+async function sample(workers: Workers, tasks: readonly Task[]): Promise<Map<string, ProcessUsage>> {
+  const running = tasks.filter((task) => task.state === 'running').filter(({ processes }) => processes.length > 0);
+  const seeds = running.map(({ processes }) => processes.map(({ pid }) => pid));
+  const families =
+    (running.length > 0 ? await ask(workers, familiesJob, seeds, { devices: [], isUrgent: true }) : undefined) ?? [];
+  const pids = families.flat().slice(0, MAX_PIDS);
   // It rejects when every process has ended.
   const samples = pids.length > 0 ? await pidusage(pids, { maxage: KEEP_MS }).catch(() => undefined) : undefined;
-  for (const [pid, task] of owners) {
-    const one = samples?.[pid];
-    const { cpuPercent = 0, memoryBytes = 0 } = usage.get(task) ?? {};
-    if (one) {
-      usage.set(task, { cpuPercent: cpuPercent + Math.round(one.cpu), memoryBytes: memoryBytes + one.memory });
+  const usage = new Map<string, ProcessUsage>();
+  for (const [position, task] of running.entries()) {
+    const own = (families[position] ?? []).flatMap((pid) => samples?.[pid] ?? []);
+    if (own.length > 0) {
+      const cpuPercent = own.reduce((sum, { cpu }) => sum + Math.round(cpu), 0);
+      usage.set(pathOf(task.id), { cpuPercent, memoryBytes: own.reduce((sum, { memory }) => sum + memory, 0) });
     }
   }
   return usage;

@@ -1,6 +1,7 @@
 /** Usage against limits: of the node, each disk and each user. */
 import checkDiskSpace, { type DiskSpace } from 'check-disk-space';
-import { cumulativeLimit, freeInodesFloor, freeSpaceFloor, totalWeight, weightOf } from '../policy/space.js';
+import { cumulativeLimit, freeInodesFloor, freeSpaceFloor, logBytes, logsOn } from '../policy/shortage.js';
+import { bytesOf } from '../policy/sizes.js';
 import type { Survey } from './survey.js';
 
 export interface DiskReport {
@@ -19,39 +20,42 @@ export interface NodeReport {
   tasks: number;
   running: number;
   pausedUntil?: string;
+  /** Nothing is enforced. */
+  rehearsing?: true;
   problems: string[];
   disks: DiskReport[];
   /** The largest first. */
   users: { user: string; usageBytes: number; tasks: number }[];
 }
 
-export function reportNode({ config: { node }, tasks, disks, roots, inventory, nowMs }: Survey): NodeReport {
+export function reportNode(surveyed: Survey): NodeReport {
+  const { config, agent, control, disks, nowMs } = surveyed;
   const users = new Map<string, NodeReport['users'][number]>();
-  for (const task of tasks) {
+  for (const task of surveyed.all()) {
     const user = users.get(task.who.user) ?? { user: task.who.user, usageBytes: 0, tasks: 0 };
     users.set(user.user, user);
-    user.usageBytes += weightOf(task);
+    user.usageBytes += bytesOf(task);
     user.tasks++;
   }
-  const { pausedUntilMs } = inventory.holds.controls.current();
   return {
-    usageBytes: totalWeight(tasks),
-    limitBytes: cumulativeLimit(node, disks),
-    tasks: tasks.length,
-    running: tasks.filter((task) => task.state === 'running').length,
-    pausedUntil: pausedUntilMs > nowMs ? new Date(pausedUntilMs).toISOString() : undefined,
+    usageBytes: logBytes(surveyed),
+    limitBytes: cumulativeLimit(config.node, disks),
+    tasks: surveyed.taskCount,
+    running: surveyed.tasks.filter((task) => task.state === 'running').length,
+    pausedUntil: control.pausedUntilMs > nowMs ? new Date(control.pausedUntilMs).toISOString() : undefined,
+    rehearsing: config.rehearse || agent.isDryRun || undefined,
     problems: [
-      ...[...roots.problems.values()].map(({ message }) => message),
-      ...[...inventory.problems].map(([path, problem]) => `${path} cannot be listed: ${problem}`),
+      ...agent.roots.problems().map(({ reason }) => reason),
+      ...[...agent.inventory.lister.problems].map(([path, problem]) => `${path} cannot be listed: ${problem}`),
     ],
     disks: disks.map((disk) => ({
       path: disk.path,
-      usageBytes: totalWeight(tasks, { disk }),
+      usageBytes: logsOn(surveyed, disk).bytes,
       totalBytes: disk.totalBytes,
       freeBytes: disk.freeBytes,
-      floorBytes: freeSpaceFloor(node, disk),
+      floorBytes: freeSpaceFloor(config.node, disk),
       freeInodes: disk.freeInodes,
-      floorInodes: freeInodesFloor(node, disk),
+      floorInodes: freeInodesFloor(config.node, disk),
     })),
     users: [...users.values()].sort((a, b) => b.usageBytes - a.usageBytes),
   };

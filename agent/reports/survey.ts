@@ -1,83 +1,125 @@
 /** The node as reports see it. Looking takes no lock and changes nothing. */
-import { pathOf } from '../layouts/places.js';
+import path from 'node:path';
+import { Inventory, type Refresh } from '../inventory/inventory.js';
+import { Roots } from '../inventory/roots.js';
+import { InlineWorkers } from '../inventory/workers.js';
 import { systemClock } from '../linux/clock.js';
-import { type OnProgress, Pace } from '../linux/pace.js';
+import { realPath } from '../linux/mounts.js';
 import type { Config } from '../model/config.js';
-import type { Place, Snapshot } from '../model/task.js';
-import { Inventory } from '../monitor/inventory.js';
-import { Memory } from '../monitor/memory.js';
-import { Roots } from '../monitor/roots.js';
-import type { TrackedTask } from '../monitor/tracked-task.js';
+import type { Snapshot } from '../model/snapshot.js';
+import { pathOf, type Task } from '../model/task.js';
+import type { Agent } from '../monitor/agent.js';
+import type { Control } from '../state/controls.js';
+import { Memory } from '../state/memory.js';
+import { type Setup, setupOf } from '../tasks/context.js';
+import { longestPlainRun, type Meaning, meaningOf } from '../tasks/names.js';
 import { printable } from '../text/printable.js';
+import type { LogSource } from './logs.js';
 
+const MAX_LISTED = 5;
+/** So much of a name is enough to pick out its records. A JVM's attempts have that much in common. */
+const HINT_LENGTH = 12;
+
+/** As it is on disk: what a rehearsal has only pretended to do is not in it. */
 export interface Survey extends Snapshot {
-  config: Config;
-  roots: Roots;
-  inventory: Inventory;
-  tasks: TrackedTask[];
+  readonly agent: Agent;
+  readonly config: Config;
+  readonly control: Control;
+  readonly taskCount: number;
+  /** Every task. Each call makes most of them anew, so keep what is needed and not the tasks. */
+  all(): Iterable<Task>;
 }
 
-/** One of a task's directories that a name was found to mean. Under JVM reuse it says which attempt. */
-export interface Match {
-  task: TrackedTask;
-  place: Place;
+/** A task that a name was found to mean. */
+export interface Match extends Meaning {
+  readonly task: Task;
 }
 
 /** With `name`, only the tasks that it may mean are measured. */
-export async function survey(config: Config, name?: string, onProgress?: OnProgress): Promise<Survey> {
-  const roots = new Roots(config.roots, false);
-  roots.check();
-  const memory = new Memory(config.stateDir, systemClock, false);
-  memory.noticeClockStep();
-  const inventory = new Inventory(config, roots.layouts, systemClock, memory, true);
-  await inventory.refresh(new Pace(undefined, onProgress), name === undefined ? undefined : mayBeCalled(name));
-  return surveyOf(config, roots, inventory);
+export async function survey(config: Config, name?: string, onProgress?: Refresh['onProgress']): Promise<Survey> {
+  const clock = systemClock;
+  const workers = new InlineWorkers(clock);
+  const roots = new Roots(config.roots, workers, false);
+  const memory = new Memory(config.stateDir, clock, undefined);
+  const inventory = new Inventory({ config, clock, roots, workers, records: memory.records });
+  const agent = { config, clock, workers, roots, memory, inventory };
+  await memory.load(
+    name
+      ?.split('/')
+      .filter(Boolean)
+      .map((word) =>
+        longestPlainRun(word)
+          .replace(/(?<=.)\..*/, '')
+          .slice(0, HINT_LENGTH),
+      ),
+  );
+  memory.steps.notice();
+  workers.configure(setupFor(agent));
+  await roots.check();
+  workers.configure(setupFor(agent));
+  // A scheduler's name for a task need not be in its path.
+  const known = [...memory.records.all()].find(({ facts }) => name !== undefined && facts?.task === name);
+  await inventory.refresh({ onProgress, called: known?.path ?? name });
+  return surveyOf(agent);
 }
 
-/** For a task that has not been measured yet. A reused JVM's attempts are all of one job, and are needed together. */
-export function mayBeCalled(name: string): (task: TrackedTask) => boolean {
-  const last = name.replace(/\/+$/, '').split('/').at(-1) ?? '';
-  return ({ home }) => {
-    const jobOf = (attempt: string): string | undefined =>
-      home.layout.identify({ ...home, parent: '', name: attempt }).job;
-    return home.layout.parseIndex ? jobOf(home.name) === jobOf(last) : isCalled(home, name);
+export function setupFor({ config, roots, memory }: Agent): Setup {
+  return setupOf({ config, configVersion: 0, roots: roots.usable(), jumps: memory.steps.jumps, mode: 'report' });
+}
+
+export function surveyOf(agent: Agent): Survey {
+  const { config, inventory, roots } = agent;
+  const { cache, holds } = inventory;
+  const all = (): Iterable<Task> => cache.all();
+  return {
+    agent,
+    config,
+    control: holds.control,
+    nowMs: Date.now(),
+    tasks: [...cache.active],
+    resting: cache,
+    disks: roots.disks(),
+    taskCount: cache.size,
+    all,
   };
 }
 
-export function surveyOf(config: Config, roots: Roots, inventory: Inventory): Survey {
-  // What a rehearsal has only pretended to remove is still there.
-  const tasks = inventory.tasks.flatMap((task) =>
-    task.real ? task.asItIs() : task.state === 'gone' || !task.who.id ? [] : task,
-  );
-  return { config, roots, inventory, tasks, disks: roots.disks(), nowMs: Date.now() };
+/** The ways in which reports may know a path that was typed: as it is, and from the root as the configuration has it. */
+export function spellingsOf(name: string, { roots }: Config): string[] {
+  const real = realPath(path.resolve(name));
+  const root = roots.find((one) => real.startsWith(`${realPath(one.path)}/`));
+  return [...new Set([name, ...(root ? [root.path + real.slice(realPath(root.path).length)] : [])])];
 }
 
-export function matches({ tasks }: Survey, name: string): Match[] {
-  const last = name.replace(/\/+$/, '').split('/').at(-1) ?? '';
-  return tasks.flatMap((task) => {
-    const place = task.parts.find(
-      (part) => (printable(part.name).includes(last) || part.name.includes(last)) && isCalled(part, name),
-    );
-    return place ? { task, place } : [];
-  });
+export function matches(surveyed: Survey, name: string): Match[] {
+  const found: Match[] = [];
+  const peers = new Map(surveyed.config.roots.map((root) => [root.path, surveyed.agent.roots.peersOf(root.path)]));
+  for (const task of surveyed.all()) {
+    const meaning = meaningOf(name, task, peers.get(task.id.root) ?? []);
+    if (meaning) {
+      found.push({ task, ...meaning });
+    }
+  }
+  return found;
 }
 
 /** Undefined if there is none. Throws if the name could mean several. */
 export function findTask(surveyed: Survey, name: string): Match | undefined {
   const found = matches(surveyed, name);
-  if (found.length <= 1) {
-    return found[0];
+  if (found.length > 1) {
+    throw ambiguous(
+      name,
+      found.map(({ task }) => pathOf(task.id)),
+    );
   }
-  const paths = found.slice(0, 5).map(({ task }) => printable(task.path));
-  throw new Error(`${found.length} tasks are called ${printable(name)}; give one of their paths:\n${paths.join('\n')}`);
+  return found[0];
 }
 
-/** By its id or the end of its path, as it is or as reports print it. */
-function isCalled(place: Place, name: string): boolean {
-  const wanted = name.replace(/\/+$/, '');
-  const [id, path] = [place.layout.identify(place).id, pathOf(place)];
-  if (id === wanted || printable(id) === wanted) {
-    return true;
-  }
-  return wanted.includes('/') && [path, printable(path)].some((one) => one === wanted || one.endsWith(`/${wanted}`));
+export function sourceOf({ agent }: Survey, { task, attempt }: Match): LogSource {
+  return { address: task.id, attempt, record: agent.memory.records.get(pathOf(task.id)) };
+}
+
+export function ambiguous(name: string, paths: readonly string[]): Error {
+  const some = paths.slice(0, MAX_LISTED).map(printable);
+  return new Error(`${paths.length} tasks are called ${printable(name)}; give one of their paths:\n${some.join('\n')}`);
 }

@@ -1,15 +1,15 @@
 /** One task, as `status`, `sweep`, `explain` and the page all describe it. */
 import type { Config } from '../model/config.js';
-import type { Task } from '../model/task.js';
-import type { TrackedTask } from '../monitor/tracked-task.js';
-
-import { expiresAtMs, guaranteedUntilMs, longestCutLogBytes, shouldSeal } from '../policy/lifetime.js';
-import { weightOf } from '../policy/space.js';
+import { type EndedTask, hasEnded, pathOf, type RunningTask, type Task } from '../model/task.js';
+import { expiresAtMs, guaranteedUntilMs } from '../policy/lifetime.js';
+import { bytesOf } from '../policy/sizes.js';
 import { formatBytes, formatDuration, formatShare } from '../text/format.js';
 import type { Survey } from './survey.js';
 
 export interface TaskReport {
   task: string;
+  /** With `path`, it tells the task from an earlier or a later one of that name. */
+  born: number;
   job?: string;
   user: string;
   path: string;
@@ -21,6 +21,8 @@ export interface TaskReport {
   sizeBytes: number;
   limitBytes: number;
   sealed: boolean;
+  /** Its root is only watched, so its logs are never cut or removed. */
+  watchOnly?: true;
   held?: string;
   problem?: string;
   finishedAt?: string;
@@ -32,30 +34,40 @@ export interface TaskReport {
   memoryBytes?: number;
 }
 
-export function reportTask(task: TrackedTask, { config: { node }, inventory, nowMs }: Survey): TaskReport {
-  // When the scheduler's hold will end, nobody knows.
-  const heldUntilMs = task.held ? (inventory.holds.controls.current().holds.get(task.path) ?? 0) : 0;
-  const expiryMs = Math.max(expiresAtMs(task, node), heldUntilMs);
+export function reportTask(task: Task, surveyed: Survey): TaskReport {
   const { who, state, attempts, sealed, held, problem } = task;
-  const at = (ms: number): string | undefined =>
-    (state === 'finished' || state === 'ending') && ms < Infinity ? new Date(ms).toISOString() : undefined;
+  const at = (ms: number): string | undefined => (ms < Infinity ? new Date(ms).toISOString() : undefined);
+  const times = hasEnded(task)
+    ? {
+        finishedAt: at(task.finishedAtMs),
+        guaranteedUntil: at(guaranteedUntilMs(task, surveyed.config.node)),
+        expiresAt: at(realExpiryMs(task, surveyed)),
+      }
+    : {};
   return {
     task: who.id,
+    born: task.id.born,
     job: who.job,
     user: who.user,
-    path: task.path,
+    path: pathOf(task.id),
     state,
     attempts,
-    usageBytes: weightOf(task),
+    usageBytes: task.watchOnly ? task.sizeBytes : bytesOf(task),
     ...nearerLimit(task),
     sealed,
+    watchOnly: task.watchOnly || undefined,
     held,
     problem,
-    finishedAt: at(task.finishedAtMs),
-    guaranteedUntil: at(guaranteedUntilMs(task, node)),
-    expiresAt: held && expiryMs <= nowMs ? undefined : at(expiryMs),
-    growthBytesPerSecond: task.live && Math.round(task.live.growthBytesPerS),
+    ...times,
+    growthBytesPerSecond: task.state === 'running' ? Math.round(task.growth?.bytesPerS ?? 0) : undefined,
   };
+}
+
+/** With its hold. Infinity where nobody knows, as when only the scheduler's hold keeps it. */
+export function realExpiryMs(task: EndedTask, { config, control, nowMs }: Survey): number {
+  const heldUntilMs = task.held ? (control.holds.get(pathOf(task.id)) ?? 0) : 0;
+  const expiryMs = Math.max(expiresAtMs(task, config.node), heldUntilMs);
+  return task.held && expiryMs <= nowMs ? Infinity : expiryMs;
 }
 
 export function nearerLimit({ settings, attempts, largestLogBytes, sizeBytes }: Task): {
@@ -69,44 +81,56 @@ export function nearerLimit({ settings, attempts, largestLogBytes, sizeBytes }: 
   return all.sizeBytes / all.limitBytes > oneShare ? all : one;
 }
 
-export function describeState({ state, sealed, held }: Pick<TaskReport, 'state' | 'sealed' | 'held'>): string {
+export function describeState({
+  state,
+  sealed,
+  held,
+}: Pick<TaskReport, 'sealed' | 'held'> & { state: string }): string {
   return [state === 'finished' && sealed ? 'sealed' : state, held && 'held'].filter(Boolean).join(', ');
 }
 
-/** Why a pass leaves a task as it is. */
-export function whyLeft(task: Task, { node, timing }: Config, nowMs: number): string {
-  const { state, problem, held } = task;
-  const [age, leftMs] = [formatDuration(nowMs - task.finishedAtMs), expiresAtMs(task, node) - nowMs];
-  const expiry =
-    leftMs === Infinity
-      ? 'retainFor is off'
-      : leftMs > 0
-        ? `it expires in ${formatDuration(leftMs)}`
-        : 'it has expired';
-  if (state === 'unknown') {
-    return `it cannot be judged: ${problem ?? ''}`;
+/** Why a pass leaves a task as it is. `hasLost` says that its logs have been cut or trimmed. */
+export function whyLeft(task: Task, config: Config, nowMs: number, hasLost = false): string {
+  if (task.state === 'unknown') {
+    return `it cannot be judged: ${task.problem ?? ''}`;
   }
-  if (state === 'running') {
-    const { sizeBytes, limitBytes } = nearerLimit(task);
-    if (limitBytes === Infinity) {
-      return 'it is running, and has no limit';
-    }
-    return `it is running, at ${formatShare(sizeBytes / limitBytes)} of its limit of ${formatBytes(limitBytes)}`;
+  if (task.state === 'running') {
+    return describeRunning(task);
   }
-  if (state === 'ending') {
-    return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(timing.finishedAfter)} (finishedAfter)`;
+  const age = formatDuration(nowMs - task.finishedAtMs);
+  if (task.state === 'ending') {
+    return `it was active ${age} ago, and is not finished until it has been still for ${formatDuration(config.timing.finishedAfter)} (finishedAfter)`;
   }
-  if (held) {
-    return `it is left whole, because ${held}`;
+  if (task.held) {
+    return `it has been held for ${age} since it finished, because ${task.held}`;
   }
-  if (problem) {
-    return `${problem}, so its logs are not cut; ${expiry}`;
+  const expiry = describeExpiry(expiresAtMs(task, config.node) - nowMs);
+  if (task.problem) {
+    return `${task.problem}, so its logs are not cut; ${expiry}`;
   }
-  if (task.untidy && (task.largestLogBytes > longestCutLogBytes(task) || (shouldSeal(task) && !task.sealed))) {
+  if (task.needsSeal || task.usage.some(({ surplusBytes }) => surplusBytes > 0)) {
     return `it finished ${age} ago, and its logs are yet to be cut or sealed; ${expiry}`;
   }
-  const comesBack = task.canComeBack && !task.sealed && task.parts[0]?.layout.root.seal === 'auto';
+  const isAuto = config.roots.some(({ path, seal }) => path === task.id.root && seal === 'auto');
+  const unsealed = task.canComeBack && !task.sealed && isAuto ? '; it could come back, so it is not sealed' : '';
   const logs =
-    task.largestLogBytes === 0 ? 'no file of it is a log with anything in it' : 'its logs are within retainSize';
-  return `it finished ${age} ago and ${logs}${comesBack ? '; it could come back, so it is not sealed' : ''}; ${expiry}`;
+    task.largestLogBytes === 0
+      ? ' and no file of it is a log with anything in it'
+      : ' and its logs are within retainSize';
+  return `it finished ${age} ago${hasLost ? '' : logs}${unsealed}; ${expiry}`;
+}
+
+function describeRunning(task: RunningTask): string {
+  const { sizeBytes, limitBytes } = nearerLimit(task);
+  if (limitBytes === Infinity) {
+    return 'it is running, and has no limit';
+  }
+  return `it is running, at ${formatShare(sizeBytes / limitBytes)} of its limit of ${formatBytes(limitBytes)}`;
+}
+
+function describeExpiry(leftMs: number): string {
+  if (leftMs === Infinity) {
+    return 'retainFor is off';
+  }
+  return leftMs > 0 ? `it expires in ${formatDuration(leftMs)}` : 'it has expired';
 }

@@ -1,42 +1,67 @@
-/** The operator's brakes. They are a file that only the agent's user can write, read again just before each action. */
-
+/** The operator's holds and pause. They are a file that only the agent's user can write, read again just before each action. */
 import { isUnchanged, statThrough } from '../linux/stat.js';
+import type { AgentEvent } from '../model/event.js';
 import type { FileStat } from '../model/file.js';
 import { parseState, readState, writeState } from './files.js';
 
 const FILE = 'controls.json';
+const MAX_EVENTS = 50;
 
-interface Brakes {
-  pausedUntilMs: number;
+export interface Control {
+  readonly pausedUntilMs: number;
   /** By a task's path: until when. */
-  holds: Map<string, number>;
+  readonly holds: ReadonlyMap<string, number>;
+  /** The last few changes to either, for a daemon to pass on. */
+  readonly events: readonly AgentEvent[];
 }
+
+export const NO_CONTROL: Control = { pausedUntilMs: 0, holds: new Map(), events: [] };
 
 export class Controls {
   private stat: FileStat | undefined;
-  private brakes: Brakes = { pausedUntilMs: 0, holds: new Map() };
+  private control: Control | undefined;
 
   constructor(private readonly stateDir: string) {}
 
-  current(): Brakes {
+  /** As last read. That will do for counting 100,000 tasks, and never for acting on one. */
+  known(): Control {
+    return this.control ?? this.current();
+  }
+
+  current(): Control {
     const stat = statThrough(`${this.stateDir}/${FILE}`);
-    if (stat ? !isUnchanged(stat, this.stat) : this.stat) {
+    if (!this.control || (stat ? !isUnchanged(stat, this.stat) : this.stat)) {
       this.stat = stat;
-      const { pausedUntilMs, holds } = (parseState(readState(this.stateDir, FILE)) ?? {}) as Record<string, unknown>;
+      const { pausedUntilMs, holds, events } = (parseState(readState(this.stateDir, FILE)) ?? {}) as Record<
+        string,
+        unknown
+      >;
       const entries = Object.entries(holds ?? {}).filter((hold): hold is [string, number] => Number.isFinite(hold[1]));
-      this.brakes = { pausedUntilMs: Number(pausedUntilMs) || 0, holds: new Map(entries) };
+      this.control = {
+        pausedUntilMs: Number(pausedUntilMs) || 0,
+        holds: new Map(entries),
+        events: Array.isArray(events) ? events.filter(isEvent) : [],
+      };
     }
-    return this.brakes;
+    return this.control;
   }
 
   isPaused(nowMs: number): boolean {
     return this.current().pausedUntilMs > nowMs;
   }
 
-  update(nowMs: number, change: (brakes: Brakes) => void): void {
-    const brakes = this.current();
-    change(brakes);
-    const holds = Object.fromEntries([...brakes.holds].filter(([, untilMs]) => untilMs > nowMs));
-    writeState(this.stateDir, FILE, JSON.stringify({ pausedUntilMs: brakes.pausedUntilMs, holds }));
+  update(nowMs: number, change: (control: Control) => Control): void {
+    const { pausedUntilMs, holds, events } = change(this.current());
+    const lasting = Object.fromEntries([...holds].filter(([, untilMs]) => untilMs > nowMs));
+    writeState(
+      this.stateDir,
+      FILE,
+      JSON.stringify({ pausedUntilMs, holds: lasting, events: events.slice(-MAX_EVENTS) }),
+    );
   }
+}
+
+function isEvent(value: unknown): value is AgentEvent {
+  const { id, time, type, reason } = (value ?? {}) as Partial<AgentEvent>;
+  return [id, time, type, reason].every((field) => typeof field === 'string');
 }

@@ -1,19 +1,21 @@
 /** What a pass leaves for the next run of the agent, and for `health`. */
 import { z } from 'zod';
-import { parseState, readState, writeState } from './files.js';
+import { parseState, readState } from './files.js';
 
-const FILE = 'last-pass.json';
+export const LAST_PASS_FILE = 'last-pass.json';
 const time = z.number().min(0).max(8e15);
+const limitedBytes = z.object({ fileLimit: z.number(), allFilesLimit: z.number() });
 
 export const taskRecord = z.object({
   path: z.string(),
   birthMs: z.number(),
+  isFiles: z.boolean().optional(),
   seenMs: time.optional(),
   emptiedMs: time.optional(),
-  /** Of a reused JVM being removed. One that has lost its index would otherwise look like a new task. */
   attempts: z.array(z.string()).optional(),
   facts: z
     .object({
+      task: z.string(),
       user: z.string(),
       job: z.string(),
       jobName: z.string(),
@@ -29,6 +31,18 @@ export const taskRecord = z.object({
       ),
     })
     .partial()
+    .optional(),
+  logs: z.array(z.string()).optional(),
+  descriptors: z.array(z.string().regex(/^\/proc\/\d+(\/task\/\d+)?\/fd\/\d+$/)).optional(),
+  left: limitedBytes.optional(),
+  run: z.object({ newest: z.number(), inherited: limitedBytes.optional() }).optional(),
+  told: z
+    .object({
+      newest: z.number(),
+      state: z.enum(['watching', 'warned', 'over', 'killing', 'unkillable']),
+      refusals: z.boolean().optional(),
+      rehearsed: z.boolean().optional(),
+    })
     .optional(),
 });
 
@@ -46,15 +60,21 @@ const lastPass = z.object({
   pressure: z.array(z.object({ setting: z.string(), path: z.string().optional(), reason: z.string() })),
   failingRoots: z.array(z.object({ path: z.string(), reason: z.string() })),
   failures: z.number(),
+  /** The disks that could take no more logs when the pass had done what it could. */
+  fullDisks: z.array(z.string()).default([]),
+  stalledDisks: z.array(z.object({ path: z.string(), roots: z.array(z.string()), sinceMs: time })).default([]),
+  /** Why the agent protects less than it seems to. */
+  warnings: z.array(z.string()).default([]),
 });
 
-export type TaskRecord = z.infer<typeof taskRecord>;
 export type LastPass = z.infer<typeof lastPass>;
+/** What a pass found, without what it carries over for the records and the clock. */
+export type PassOutcome = Omit<LastPass, 'bootId' | 'clockOffsetMs' | 'jumps' | 'running'>;
 
-export function readLastPass(stateDir: string): LastPass | undefined {
-  return lastPass.safeParse(parseState(readState(stateDir, FILE))).data;
+export function parseLastPass(text: string): LastPass | undefined {
+  return lastPass.safeParse(parseState(text)).data;
 }
 
-export function writeLastPass(stateDir: string, pass: LastPass): void {
-  writeState(stateDir, FILE, JSON.stringify(pass));
+export function readLastPass(stateDir: string): LastPass | undefined {
+  return parseLastPass(readState(stateDir, LAST_PASS_FILE));
 }

@@ -2,7 +2,6 @@
 import fs from 'node:fs';
 import { type Context, Hono } from 'hono';
 import { getCookie, setCookie } from 'hono/cookie';
-import { NoSuchLog } from '../reports/logs.js';
 import type { Survey } from '../reports/survey.js';
 import { messageOf } from '../text/errors.js';
 import { historyPage, jobPage } from './history-page.js';
@@ -19,7 +18,7 @@ export interface Sources {
   token: Token;
   timeline: Timeline;
   isLive(): boolean;
-  hasPassed(): boolean;
+  isReady(): boolean;
   /** Undefined until the first pass has ended. */
   survey(): (Survey & { passedAtMs: number }) | undefined;
   metrics(): Promise<string>;
@@ -56,7 +55,7 @@ export function createApp(sources: Sources): Hono {
     await next();
   });
   app.get('/livez', (c) => (sources.isLive() ? c.text('ok\n') : c.text('the guard or the passes are stuck\n', 503)));
-  app.get('/readyz', (c) => (sources.isLive() && sources.hasPassed() ? c.text('ok\n') : c.text('not ready\n', 503)));
+  app.get('/readyz', (c) => (sources.isLive() && sources.isReady() ? c.text('ok\n') : c.text('not ready\n', 503)));
   app.get('/metrics', async (c) =>
     c.body(await sources.metrics(), 200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }),
   );
@@ -80,11 +79,11 @@ export function createApp(sources: Sources): Hono {
   page('/task', (query) => taskPage(surveyed(), query));
   page('/history', (query) => historyPage(surveyed().config, query));
   page('/job', (query) => jobPage(surveyed().config, query));
-  app.get('/log', (c) => c.json(logWindow(surveyed(), c.req.query())));
+  app.get('/log', async (c) => c.json(await logWindow(surveyed(), c.req.query())));
 
   app.notFound((c) => c.html(messagePage('There is no such page.'), 404));
   app.onError((error, c) => {
-    const status = error instanceof Refusal ? error.status : error instanceof NoSuchLog ? 404 : 500;
+    const status = error instanceof Refusal ? error.status : 500;
     return c.req.path === '/log'
       ? c.json({ error: messageOf(error) }, status)
       : c.html(messagePage(messageOf(error)), status);

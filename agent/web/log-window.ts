@@ -1,78 +1,21 @@
-/** A bounded stretch of a log for the viewer, so that a log of any size opens at once. */
-import { using } from '../linux/file.js';
-import { openLog, piecesOf } from '../reports/logs.js';
-import type { Survey } from '../reports/survey.js';
-import { formatBytes } from '../text/format.js';
-import { printableText } from '../text/printable.js';
+import { ask } from '../inventory/workers.js';
+import { logWindowJob } from '../reports/log-jobs.js';
+import type { LogWindow } from '../reports/log-window.js';
+import { type Survey, sourceOf } from '../reports/survey.js';
 import type { Query } from './app.js';
 import { Refusal } from './markup.js';
 import { requestedTask } from './task-page.js';
 
-const WINDOW_BYTES = 65_536;
-const MARKER = /^\[tasklogs: (\d{1,16}) bytes removed\]\n/m;
-
-/** Offsets are within the attempt's part of the log. */
-export interface LogWindow {
-  start: number;
-  end: number;
-  length: number;
-  pieces: ({ text: string } | { removed: string })[];
-}
-
-/** The window after `from`, or before `to`, or else the last. A hole in it takes none of its size. */
-export function logWindow(survey: Survey, query: Query): LogWindow | undefined {
+export async function logWindow(survey: Survey, query: Query): Promise<LogWindow> {
   const match = requestedTask(survey, query);
   if (!match) {
     throw new Refusal(404, 'The task is gone.');
   }
-  return using(openLog(match, query.log ?? 'stdout'), (log) => {
-    const { file } = log;
-    const offset = (text: string): number => Math.min(log.end, log.start + Math.max(0, Math.floor(Number(text)) || 0));
-    let [start, end] = [offset(query.from ?? ''), query.to === undefined ? log.end : offset(query.to)];
-    if (query.from === undefined) {
-      const data = [...file.dataIn({ start, end })].at(-1);
-      if (data && data.end - data.start >= WINDOW_BYTES) {
-        start = data.end - WINDOW_BYTES;
-      } else {
-        start = Math.max(
-          start,
-          ([...file.dataIn({ start, end: data?.start ?? start })].at(-1)?.end ?? start) - WINDOW_BYTES / 2,
-        );
-      }
-    } else {
-      const [data] = file.dataIn({ start, end });
-      end = Math.min(end, (data?.start ?? end) + WINDOW_BYTES);
-    }
-    // No character is split between two windows.
-    const isInside = (at: number): boolean =>
-      at > log.start && at < log.end && ((file.read({ start: at, end: at + 1 })[0] ?? 0) & 0xc0) === 0x80;
-    for (let step = 0; step < 3 && isInside(start); step++) {
-      start++;
-    }
-    for (let step = 0; step < 3 && isInside(end); step++) {
-      end++;
-    }
-
-    const pieces: LogWindow['pieces'] = [];
-    let bytes: Buffer[] = [];
-    const addText = (): void => {
-      const parts = Buffer.concat(bytes).toString().split(MARKER);
-      pieces.push(
-        ...parts.flatMap((part, at) =>
-          at % 2 ? { removed: formatBytes(Number(part)) } : part ? { text: printableText(part) } : [],
-        ),
-      );
-      bytes = [];
-    };
-    for (const piece of piecesOf(file, { start, end })) {
-      if (typeof piece !== 'number') {
-        bytes.push(piece);
-      } else {
-        addText();
-        pieces.push({ removed: formatBytes(piece) });
-      }
-    }
-    addText();
-    return { start: start - log.start, end: end - log.start, length: log.end - log.start, pieces };
-  });
+  const { workers, roots } = survey.agent;
+  const request = { source: sourceOf(survey, match), name: query.log ?? 'stdout', from: query.from, to: query.to };
+  const window = await ask(workers, logWindowJob, request, { devices: roots.lanesOf(match.task.id.root) });
+  if (typeof window !== 'object') {
+    throw new Refusal(window ? 404 : 503, window ?? 'Its disk does not answer.');
+  }
+  return window;
 }

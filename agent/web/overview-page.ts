@@ -1,7 +1,7 @@
 import { html } from 'hono/html';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
-import { health } from '../reports/health.js';
+import { healthOf } from '../reports/health.js';
 import { type DiskReport, type NodeReport, reportNode } from '../reports/status.js';
 import type { Survey } from '../reports/survey.js';
 import { count, formatBytes } from '../text/format.js';
@@ -20,7 +20,7 @@ export async function overviewPage(
   query: Query,
 ): Promise<Markup> {
   const node = reportNode(survey);
-  const { status, reasons } = health(survey.config, survey.passedAtMs);
+  const { status, reasons } = healthOf(survey.agent);
   const limit = node.limitBytes < Infinity ? ` of ${formatBytes(node.limitBytes)}` : '';
   const events: AgentEvent[] = [];
   for await (const event of readJournal(survey.config.stateDir, { lastBytes: 32_768 })) {

@@ -1,15 +1,16 @@
 /** The daemon's HTTP server, and what it keeps between passes in order to answer. */
 import { once } from 'node:events';
-import fs from 'node:fs';
 import type { Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { createAdaptorServer } from '@hono/node-server';
 import { Metrics } from '../events/metrics.js';
+import { within } from '../linux/deadline.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent } from '../model/event.js';
+import type { Agent } from '../monitor/agent.js';
 import type { Pass } from '../monitor/pass.js';
 import { surveyOf } from '../reports/survey.js';
-import { writeState } from '../state/files.js';
+import type { StateWriter } from '../state/writer.js';
 import { createApp } from './app.js';
 import { Timeline } from './timeline.js';
 import { ADDRESS_FILE, Token } from './token.js';
@@ -19,6 +20,8 @@ const IDLE_MS = 10_000;
 
 export interface Vitals {
   isLive(): boolean;
+  /** Whether it protects anything. */
+  isReady(): boolean;
   /** Lines lost so far, by outlet. */
   dropped(): Record<string, number>;
 }
@@ -29,21 +32,19 @@ export class Site {
   private readonly token = new Token();
   private readonly timeline = new Timeline();
   private readonly server: Server;
-  private pass: Pass | undefined;
+  private passedAtMs: number | undefined;
 
   constructor(
-    private readonly stateDir: string,
+    private readonly agent: Agent,
+    private readonly writer: StateWriter,
     vitals: Vitals,
   ) {
     const app = createApp({
       token: this.token,
       timeline: this.timeline,
       isLive: () => vitals.isLive(),
-      hasPassed: () => this.pass !== undefined,
-      survey: () => {
-        const { around, nowMs = 0 } = this.pass ?? {};
-        return around && { ...surveyOf(around.config, around.roots, around.inventory), passedAtMs: nowMs };
-      },
+      isReady: () => vitals.isReady() && this.passedAtMs !== undefined,
+      survey: () => (this.passedAtMs === undefined ? undefined : { ...surveyOf(agent), passedAtMs: this.passedAtMs }),
       metrics: () => {
         for (const [outlet, total] of Object.entries(vitals.dropped())) {
           this.metrics.setDropped(outlet, total);
@@ -69,7 +70,10 @@ export class Site {
     const bound = this.server.address() as AddressInfo;
     const local = { '0.0.0.0': '127.0.0.1', '::': '::1' }[bound.address] ?? bound.address;
     this.address = `http://${local.includes(':') ? `[${local}]` : local}:${bound.port}`;
-    writeState(this.stateDir, ADDRESS_FILE, `${this.address}/?token=${this.token.text}\n`, 0o600);
+    await within(
+      1000,
+      this.writer.save(ADDRESS_FILE, () => `${this.address}/?token=${this.token.text}\n`, 0o600),
+    );
   }
 
   onEvent(event: AgentEvent): void {
@@ -77,29 +81,18 @@ export class Site {
     this.timeline.mark(event);
   }
 
-  onPass(pass: Pass, durationMs: number): void {
-    const { config, roots } = pass.around;
-    this.pass = pass;
-    // A rehearsal's own figures are as if it had acted.
-    const snapshot = pass.dryRun ? surveyOf(config, roots, pass.around.inventory) : pass;
-    const { nowMs, tasks, disks } = snapshot;
-    const { dryRun, failures, pressure } = pass;
-    this.metrics.onPass(
-      { nowMs, tasks, disks, dryRun, failures, pressure, failingRoots: roots.problems.size },
-      config.node,
-      durationMs,
-    );
-    this.timeline.sample(snapshot);
+  onPass({ nowMs, dryRun, failures, pressure }: Pass, durationMs: number): void {
+    const surveyed = surveyOf(this.agent);
+    const failingRoots = this.agent.roots.problems().length;
+    this.passedAtMs = nowMs;
+    this.metrics.onPass({ ...surveyed, dryRun, failures, pressure, failingRoots }, surveyed.config.node, durationMs);
+    this.timeline.sample(surveyed);
   }
 
   close(): void {
     this.server.close();
-    try {
-      if (this.address) {
-        fs.unlinkSync(`${this.stateDir}/${ADDRESS_FILE}`);
-      }
-    } catch {
-      // The token in it opens nothing any more.
+    if (this.address) {
+      void this.writer.remove(ADDRESS_FILE);
     }
   }
 }

@@ -1,7 +1,7 @@
 /** The overview's tasks: filtered, sorted and paged on the server, since there may be 100,000. */
 import { html } from 'hono/html';
-import type { TrackedTask } from '../monitor/tracked-task.js';
-import { weightOf } from '../policy/space.js';
+import { hasEnded, pathOf, type Task } from '../model/task.js';
+import { bytesOf } from '../policy/sizes.js';
 import { processUsage } from '../reports/process-usage.js';
 import type { Survey } from '../reports/survey.js';
 import { describeState, nearerLimit, reportTask } from '../reports/task-report.js';
@@ -37,33 +37,30 @@ export function taskFilter({ q, user, state, sort, reverse }: Query): Markup {
 
 export async function taskList(survey: Survey, query: Query): Promise<Markup> {
   const [text, user] = [query.q?.trim().toLowerCase(), query.user?.trim()];
-  const tasks = survey.tasks.filter(
+  const tasks = [...survey.all()].filter(
     ({ who, state }) =>
       (!query.state || state === query.state) &&
       (!user || printable(who.user) === user) &&
       (!text || [who.id, who.job, who.jobName].some((name) => name?.toLowerCase().includes(text))),
   );
-  const usage = await processUsage(
-    survey,
-    tasks.filter((task) => task.live),
-  );
-  const keys: Record<keyof typeof HEADINGS, (task: TrackedTask) => number | string> = {
+  const usage = await processUsage(survey.agent.workers, tasks);
+  const keys: Record<keyof typeof HEADINGS, (task: Task) => number | string> = {
     task: ({ who }) => who.id,
     user: ({ who }) => who.user,
     state: ({ state }) => STATES.indexOf(state),
-    size: (task) => weightOf(task),
+    size: (task) => bytesOf(task),
     limit: (task) => nearerLimit(task).sizeBytes / nearerLimit(task).limitBytes,
-    growth: ({ live }) => live?.growthBytesPerS ?? -1,
-    cpu: (task) => usage.get(task)?.cpuPercent ?? -1,
-    memory: (task) => usage.get(task)?.memoryBytes ?? -1,
-    expiry: ({ finishedAtMs }) => finishedAtMs,
+    growth: (task) => (task.state === 'running' ? (task.growth?.bytesPerS ?? 0) : -1),
+    cpu: (task) => usage.get(pathOf(task.id))?.cpuPercent ?? -1,
+    memory: (task) => usage.get(pathOf(task.id))?.memoryBytes ?? -1,
+    expiry: (task) => (hasEnded(task) ? task.finishedAtMs : Infinity),
   };
   const sort = (Object.keys(keys) as (keyof typeof keys)[]).find((key) => key === query.sort) ?? 'size';
   const sign = LARGEST_FIRST.includes(sort) === Boolean(query.reverse) ? 1 : -1;
   const values = tasks.map(keys[sort]);
   const order = Uint32Array.from(values.keys()).sort((a, b) => {
     const [first = 0, second = 0] = [values[a], values[b]];
-    return first === second ? a - b : first < second ? -sign : sign;
+    return first === second ? a - b : sign * (Number(first > second) * 2 - 1);
   });
 
   const pages = Math.max(1, Math.ceil(tasks.length / PAGE_ROWS));
@@ -72,7 +69,7 @@ export async function taskList(survey: Survey, query: Query): Promise<Markup> {
     (position) => tasks[position] ?? [],
   );
   const rows = shown.map((task) => {
-    const report = { ...reportTask(task, survey), ...usage.get(task) };
+    const report = { ...reportTask(task, survey), ...usage.get(pathOf(task.id)) };
     return [
       html`${taskLink(report.task, report.path)} <span class="muted">${printable(task.who.jobName ?? report.job ?? '')}</span>`,
       report.user,
@@ -85,6 +82,7 @@ export async function taskList(survey: Survey, query: Query): Promise<Markup> {
       time(report.expiresAt),
     ];
   });
+  const sorted = sign > 0 ? 'ascending' : 'descending';
   const headings = Object.entries(HEADINGS).map(([key, label]) => {
     const link = address('/', {
       ...query,
@@ -92,7 +90,7 @@ export async function taskList(survey: Survey, query: Query): Promise<Markup> {
       sort: key,
       reverse: key === sort && !query.reverse ? '1' : undefined,
     });
-    const direction = key !== sort ? 'none' : sign > 0 ? 'ascending' : 'descending';
+    const direction = key === sort ? sorted : 'none';
     const numeric = label.startsWith('>');
     return {
       numeric,

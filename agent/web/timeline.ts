@@ -1,7 +1,7 @@
 /** The last hours of each disk, for the chart. It is in memory only, and starts anew with the daemon. */
 import type { AgentEvent } from '../model/event.js';
-import type { Snapshot } from '../model/task.js';
-import { totalWeight } from '../policy/space.js';
+import type { Snapshot } from '../model/snapshot.js';
+import { logsOn } from '../policy/shortage.js';
 
 const SPAN_MS = 6 * 3_600_000;
 const MAX_SAMPLES = 720;
@@ -26,10 +26,11 @@ export class Timeline {
   readonly samples = new Map<string, Sample[]>();
   marks: Mark[] = [];
 
-  sample({ nowMs, tasks, disks }: Snapshot): void {
+  sample(snapshot: Snapshot): void {
+    const { nowMs, disks } = snapshot;
     for (const disk of disks) {
       const kept = (this.samples.get(disk.path) ?? []).filter(({ atMs }) => atMs > nowMs - SPAN_MS && atMs <= nowMs);
-      kept.push({ atMs: nowMs, usageBytes: totalWeight(tasks, { disk }) });
+      kept.push({ atMs: nowMs, usageBytes: logsOn(snapshot, disk).bytes });
       this.samples.set(disk.path, kept.length > MAX_SAMPLES ? thinned(kept) : kept);
     }
   }

@@ -241,7 +241,7 @@ test('any user may read the journal, but only the operator may hold, pause or op
   }
 });
 
-test('health is critical only when most disks stay under a floor', async (context) => {
+test('health is critical only when most disks stay full, and a floor that is not met is a warning', async (context) => {
   const box = sandbox();
   const disks = ['a', 'b', 'c'].map((name) => disk(box, context, 'tmpfs', { mib: 10, name }));
   box.configure({ roots: disks.map((path) => ({ path, layout: 'hadoop' })), node: { minFreeSpace: '20%' } });
@@ -253,8 +253,12 @@ test('health is critical only when most disks stay under a floor', async (contex
   await box.pass();
   expect(answers()).toEqual(['0 OK', '0 OK', '0 TASKLOGS']);
   fill(disks[0], MiB);
-  await box.pass();
   fill(disks[1], MiB);
+  await box.pass();
+  expect(answers()).toEqual(['0 WARNING', '0 ERROR', '1 TASKLOGS']);
+  fill(disks[0]);
+  await box.pass();
+  fill(disks[1]);
   expect(answers()).toEqual(['0 WARNING', '0 ERROR', '1 TASKLOGS']);
   await box.pass();
   expect(answers()).toEqual(['0 ERROR', '0 ERROR', '2 TASKLOGS']);

@@ -166,6 +166,7 @@ test('it enforces when its own disk refuses every write', async (context) => {
   await expectFloodKilled(box);
   await daemon.event('logs.truncated');
   await until(() => box.exists('../hooked'));
+  await until(() => daemon.events('agent.error').some(({ reason }) => reason.includes('cannot be saved')));
   expect([
     box.list(),
     daemon.events('agent.error').filter(({ reason }) => reason.includes('cannot be saved')).length,
@@ -234,13 +235,17 @@ test('SIGHUP applies a good file to running tasks, and keeps the old settings ov
 test('a root that appears, or is replaced, later is guarded too', async () => {
   const box = sandbox({ ...LIMIT, layout: 'hadoop' });
   fs.rmdirSync(box.root);
-  const daemon = await box.daemon();
+  const daemon = box.launch(['start']);
   await daemon.event('agent.error');
+  expect(daemon.log().map(({ msg }) => msg)).toContain('waiting');
+  expect(daemon.log().map(({ msg }) => msg)).not.toContain('ready');
   for (const n of [1, 2]) {
     fs.rmSync(box.root, { recursive: true, force: true });
     await expectFloodKilled(box, `attempt_1_1_m_${n}_0`);
+    await until(() => daemon.events('logs.truncated').length === n);
   }
-  await until(() => daemon.events('task.killed').length === 2);
+  expect(daemon.events('task.killed')).toHaveLength(2);
+  expect(daemon.log().map(({ msg }) => msg)).toContain('ready');
 });
 
 test('a dry run says each thing once, and changes no task', async () => {

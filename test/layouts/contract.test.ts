@@ -23,7 +23,7 @@ describe.for(['plain', 'hadoop', 'yarn', 'spark'] as const)('%s', (layout) => {
   });
 
   test('a running task is left alone however old, and finished ones are evicted around it', async () => {
-    const box = sandboxFor(layout, { task: { retainSize: '1MiB' }, node: { cumulativeLimit: '2.5MiB' } });
+    const box = sandboxFor(layout, { task: { retainSize: '1MiB' }, node: { cumulativeLimit: '2.1MiB' } });
     box.write(folder(1), { stdout: Buffer.alloc(2 * MiB) }, 9 * DAY);
     box.write(folder(2), { stdout: Buffer.alloc(MiB) }, HOUR);
     start(box, folder(1), `touch ${box.dir}/ready; exec sleep 60`);

@@ -7,7 +7,7 @@ import { parseConfig } from '../../agent/config/load.js';
 import { parseDuration, parsePercent, parseSize, parseTime } from '../../agent/config/units.js';
 import { UsageError } from '../../agent/config/usage-error.js';
 import { readJournal } from '../../agent/events/journal.js';
-import { parseLogIndex } from '../../agent/layouts/log-index.js';
+import { parseLogIndex } from '../../agent/layouts/hadoop/log-index.js';
 import { fromKernel, nameBytes } from '../../agent/linux/names.js';
 import { matchesGlob } from '../../agent/text/glob.js';
 import { attempt, index } from '../support/hadoop.js';

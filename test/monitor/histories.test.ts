@@ -92,11 +92,12 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
             }
           }
           tasks = tasks.filter(({ folder }) => box.exists(folder));
-          const usage = tasks.flatMap(({ folder }) =>
-            ['', 'stdout', 'task.json'].map((name) => allocated(box.path(folder, name))),
-          );
+          const bytesOf = ({ folder }) =>
+            ['', 'stdout', 'task.json'].reduce((sum, name) => sum + allocated(box.path(folder, name)), 0);
+          const total = tasks.reduce((sum, task) => sum + bytesOf(task), 0);
+          const excess = tasks.reduce((sum, task) => sum + (task.fd ? Math.max(0, bytesOf(task) - 40 * KiB) : 0), 0);
           const evictable = tasks.filter(({ endedMs }) => passedMs - endedMs > GUARANTEE_MS + SLACK_MS);
-          if (!hasStepped && usage.reduce((sum, bytes) => sum + bytes, 0) > LIMIT) {
+          if (!hasStepped && total - Math.max(0, excess - LIMIT / 10) > LIMIT) {
             expect(evictable).toEqual([]);
           }
         }

@@ -45,7 +45,7 @@ test('a pid file is proof when its tree writes a log', async () => {
   const box = sandbox(LIMIT);
   const { pid } = box.shell('t', `echo $$ >task.pid; (exec 5>>app.log; ${OVER} >&5; touch ready; sleep 60); sleep 60`);
   await until(() => box.exists('t/ready'));
-  expect(await box.pass()).toMatchObject([{ type: 'task.killed', file: 'app.log' }]);
+  expect(await box.pass()).toMatchObject([{ type: 'task.killed', file: 'app.log' }, { type: 'logs.truncated' }]);
   expect(isAlive(pid)).toBe(false);
 });
 
@@ -74,7 +74,7 @@ test('a stubborn child, a detached one and a respawning one all end; a sibling a
   );
   await until(() => box.exists('t/ready'));
   const reader = box.spawn('tail', ['-f', box.path('t/stdout')], { stdio: 'ignore' }).pid;
-  expect(await box.pass()).toMatchObject([{ type: 'task.killed', task: 't' }]);
+  expect(await box.pass()).toMatchObject([{ type: 'task.killed', task: 't' }, { type: 'logs.truncated' }]);
   expect(box.processes().sort()).toEqual([sibling, reader].sort());
 });
 
@@ -101,7 +101,7 @@ test.for(['directly', 'under su -c'])(
       `${how === 'directly' ? command : `su root -c "${command}"`} >stdout; echo $? >../../status; exec sleep 60`,
     );
     await box.grownTo('t/stdout', 2 * MiB);
-    expect(typesOf(await box.pass())).toEqual(['task.killed']);
+    expect(typesOf(await box.pass())).toEqual(['task.killed', 'logs.truncated']);
     expect([await box.pidIn('../status'), isAlive(pid)]).toEqual([expect.toBeOneOf([137, 143]), true]);
   },
 );
@@ -143,7 +143,7 @@ test('a task that shuts down quietly gets its grace', async () => {
   box.shell('t', `exec >stdout; trap 'sleep 0.3; echo cleaned up; exit' TERM; ${OVER}; touch ready; sleep 60 & wait`);
   await until(() => box.exists('t/ready'));
   await box.pass();
-  expect(box.read('t/stdout').slice(-11)).toBe('cleaned up\n');
+  expect(box.read('t/stdout')).toMatch(/cleaned up\n\[tasklogs \S+\] killed: .*\n$/);
 });
 
 test.for([

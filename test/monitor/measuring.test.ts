@@ -18,7 +18,10 @@ test('rotated, compressed and nested files count together, and a compressed one 
   box.write('t', { 'stdout.1': bytes, 'stdout.2.gz': bytes, 'sub/profile.out': bytes });
   box.shell('t', 'exec >stdout; echo hello; exec sleep 60');
   await box.grownTo('t/stdout', 1);
-  expect(await box.pass()).toMatchObject([{ type: 'task.killed', setting: 'allFilesLimit' }]);
+  expect(await box.pass()).toMatchObject([
+    { type: 'task.killed', setting: 'allFilesLimit' },
+    { type: 'logs.truncated' },
+  ]);
   await box.pass();
   expect(['stdout.1', 'sub/profile.out'].map((name) => box.read('t', name).length < 2 * KiB)).toEqual([true, true]);
   expect(fs.readFileSync(box.path('t/stdout.2.gz')).equals(bytes)).toBe(true);
@@ -111,7 +114,7 @@ test('past the limits on width and depth, a task is reported once, still counts 
   const monitor = box.monitor();
   const { tasks } = await monitor.runPass();
   expect(Object.fromEntries(tasks.map(({ who, sizeBytes }) => [who.id, sizeBytes]))).toMatchObject({
-    wide: 50,
+    wide: 50 * 4096,
     deep: MiB,
   });
   await monitor.runPass();

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { parseLogIndex } from '../../agent/layouts/log-index.js';
+import { parseLogIndex } from '../../agent/layouts/hadoop/log-index.js';
 import { planCut } from '../../agent/policy/cut-plan.js';
 import { index } from '../support/hadoop.js';
 
@@ -27,7 +27,7 @@ function cut(log: Buffer, indexTexts: string[], settings) {
     name: 'log.index',
     place: { name: `a${n}` },
   }));
-  const plan = planCut(content, 'syslog', log.length, indexes as never, settings);
+  const plan = planCut({ name: 'syslog', lengthBytes: log.length, content }, indexes as never, settings);
   return {
     plan,
     log: Buffer.concat(

@@ -1,9 +1,9 @@
 /** One hook's queue. It delivers in order, tries again, and keeps what is waiting on disk. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { within } from '../../linux/deadline.js';
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
 import { count } from '../../text/format.js';
-import { within } from '../within.js';
 import type { Attempt, Surroundings } from './attempt.js';
 import { conditionOf, firingTypeOf } from './conditions.js';
 import { deliver } from './deliver.js';

@@ -1,13 +1,16 @@
 /** Whether the kernel, the disks and our own privileges allow what the configuration asks. Nothing is left on disk. */
 import fs from 'node:fs';
 import os from 'node:os';
+import { localHistoryPaths } from '../../config/history.js';
+import { kernelProblems, missingOptionalCalls } from '../../linux/kernel.js';
 import { findProgram } from '../../linux/own-tree.js';
 import type { Config } from '../../model/config.js';
 import { count } from '../../text/format.js';
 import { error, type Finding, ok, warning } from './finding.js';
+import { checkHistoryOnHdfs } from './history-checks.js';
 import { checkHooks } from './hook-checks.js';
 import { checkPatterns } from './pattern-checks.js';
-import { checkRoots } from './root-checks.js';
+import { checkRoots, rootExists } from './root-checks.js';
 import { checkWritable } from './writable.js';
 import { checkYarnHolds } from './yarn-holds.js';
 
@@ -16,12 +19,13 @@ const LEAST_WATCHES = 16_384;
 export async function checkNode(config: Config): Promise<Finding[]> {
   const roots = await checkRoots(config);
   const { stateDir, history } = config;
-  const own = [
-    stateDir,
-    ...(history ? [history.done, history.incoming].filter((dir) => dir === history.done || fs.existsSync(dir)) : []),
-  ].map(checkWritable);
-  if (history && !fs.existsSync(history.incoming)) {
-    own.push(warning('history', `${history.incoming} is missing`, 'Correct history.incoming, or create it.'));
+  const places = history ? localHistoryPaths(history) : [];
+  const missing = places.filter(({ key, path }) => key === 'incoming' && !fs.existsSync(path));
+  const own = [stateDir, ...places.filter((place) => !missing.includes(place)).map(({ path }) => path)].map(
+    checkWritable,
+  );
+  for (const { path } of missing) {
+    own.push(warning('history', `${path} is missing`, 'Correct history.incoming, or create it.'));
   }
   return [
     ...checkSystem(),
@@ -30,12 +34,13 @@ export async function checkNode(config: Config): Promise<Finding[]> {
     ...checkPatterns(config),
     ...checkYarnHolds(config),
     ...own,
+    ...(history ? await checkHistoryOnHdfs(history) : []),
     ...checkHooks(config),
   ];
 }
 
 function checkAnyRootExists({ roots }: Config): Finding[] {
-  if (roots.length === 0 || roots.some((root) => fs.existsSync(root.path))) {
+  if (roots.length === 0 || roots.some(rootExists)) {
     return [];
   }
   const advice = 'Correct the paths, start the scheduler, or create a root with "tasklogs init DIR".';
@@ -43,14 +48,16 @@ function checkAnyRootExists({ roots }: Config): Finding[] {
 }
 
 function checkSystem(): Finding[] {
-  const [major = 0, minor = 0] = os.release().split('.').map(Number);
+  const missing = missingOptionalCalls();
+  const problems = kernelProblems().map((problem) =>
+    error('kernel', problem, 'Run the agent on the host, or give its container the pid namespace and the calls.'),
+  );
+  const kernel = ok('kernel', `Linux ${os.release()}${missing.length > 0 ? `, without ${missing.join(', ')}` : ''}`);
   const setting = (name: string): number =>
     fs.existsSync(`/proc/sys/fs/${name}`) ? Number(fs.readFileSync(`/proc/sys/fs/${name}`, 'latin1')) : 0;
   const watches = setting('inotify/max_user_watches');
   return [
-    major * 100 + minor >= 508
-      ? ok('kernel', `Linux ${os.release()}`)
-      : error('kernel', `Linux ${os.release()} lacks openat2 or mount points in statx`, 'Use Linux 5.8 or later.'),
+    ...(problems.length > 0 ? problems : [kernel]),
     setting('leases-enable')
       ? ok('leases', 'leases are on')
       : error('leases', 'leases are off, so no task can be found finished', 'Run: sysctl fs.leases-enable=1'),

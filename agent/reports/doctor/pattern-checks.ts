@@ -7,7 +7,7 @@ const USUAL_PATTERNS: Partial<Record<string, string>> = { plain: '{task}', slurm
 
 export function checkPatterns({ roots }: Config): Finding[] {
   // A root that is only watched is never listed: its mount may hang.
-  return roots.filter((root: Root & { cleanup?: boolean }) => root.cleanup !== false).flatMap(checkPattern);
+  return roots.filter((root) => root.cleanup).flatMap(checkPattern);
 }
 
 function checkPattern({ path, layout, pattern = USUAL_PATTERNS[layout] }: Root): Finding[] {

@@ -1,8 +1,8 @@
 /** Whether Slurm's and Airflow's own settings agree with ours. */
 import fs from 'node:fs';
 import { AirflowConf } from '../../config/airflow-conf.js';
-import { realPath } from '../../config/conflicts.js';
 import { SlurmConf } from '../../config/slurm-conf.js';
+import { realPath } from '../../linux/mounts.js';
 import { findProgram } from '../../linux/own-tree.js';
 import type { Config, Root } from '../../model/config.js';
 import { messageOf } from '../../text/errors.js';

@@ -1,0 +1,258 @@
+/** Threads for the work on log disks. They start on demand and end when idle, and a disk that hangs holds only its own. */
+import { availableParallelism } from 'node:os';
+import { Worker } from 'node:worker_threads';
+import type { Job, Lane, Workers } from '../inventory/workers.js';
+import { filesystemOf } from '../linux/mounts.js';
+import type { Setup } from '../tasks/context.js';
+import { STALLED_AFTER_MS } from './stalls.js';
+import { type FromWorker, SIGN, type ToWorker } from './worker-protocol.js';
+
+/** A worker that has been silent this long no longer counts against the other disks. */
+const BLOCKED_AFTER_MS = 500;
+const CHECK_EVERY_MS = 250;
+/** A job that waits this long for a busy worker gets a new one. Starting one costs more than most jobs. */
+const START_AFTER_MS = 30;
+/** The last worker stays: passes need it, and a notice or a trim cannot wait for one to start. */
+const IDLE_MS = 3000;
+/** So many more may be under way for jobs that are urgent. */
+const URGENT_EXTRA = 2;
+
+interface Waiting {
+  readonly message: ToWorker;
+  readonly lane: Lane;
+  readonly sinceMs: number;
+  resolve(output: unknown): void;
+  reject(error: Error): void;
+}
+
+interface Thread {
+  readonly worker: Worker;
+  readonly signs: Int32Array;
+  isReady: boolean;
+  setupKey?: string;
+  idle?: NodeJS.Timeout;
+  running?: Running;
+}
+
+interface Running {
+  readonly job: Waiting;
+  calls: number;
+  /** Counted in checks, so that a daemon that was itself stopped blames no disk. */
+  silentMs: number;
+  /** Once it is blocked: the disk that it is blocked on. */
+  device?: number;
+}
+
+export class DiskPool implements Workers {
+  /** Most of the work is the kernel's, and more threads than this only contend there. */
+  readonly width = Math.min(4, Math.max(2, availableParallelism()));
+  readonly stalled = new Map<number, number>();
+  private readonly threads = new Set<Thread>();
+  private waiting: Waiting[] = [];
+  private readonly stallListeners = new Set<() => void>();
+  private setup: Setup | undefined;
+  private checking: NodeJS.Timeout | undefined;
+  private starting: NodeJS.Timeout | undefined;
+  private isClosed = false;
+
+  constructor(private readonly onChange: (device: number, isStalled: boolean) => void = () => undefined) {
+    this.start();
+  }
+
+  /** Whether a thread may be blocked, so that the process cannot end in the usual way. */
+  get isBusy(): boolean {
+    return [...this.threads].some(({ running }) => running);
+  }
+
+  configure(setup: Setup): void {
+    this.setup = setup;
+  }
+
+  run<Input, Output>({ name }: Job<Input, Output>, input: Input, lane: Lane): Promise<Output | undefined> {
+    return new Promise((resolve, reject) => {
+      const message = { name, input, isUrgent: lane.isUrgent === true };
+      const job = { message, lane, sinceMs: performance.now(), resolve: resolve as Waiting['resolve'], reject };
+      this.waiting.push(job);
+      this.dispatch();
+    });
+  }
+
+  async unlessStalled<Result>(work: Promise<Result>, devices: readonly number[]): Promise<Result | undefined> {
+    let listener = (): void => undefined;
+    const stall = new Promise<undefined>((resolve) => {
+      listener = (): unknown => this.isAnyStalled(devices) && resolve(undefined);
+    });
+    this.stallListeners.add(listener);
+    listener();
+    try {
+      return await Promise.race([work, stall]);
+    } finally {
+      this.stallListeners.delete(listener);
+    }
+  }
+
+  /** A job in progress does nothing more once its present call has returned. */
+  close(): void {
+    this.isClosed = true;
+    clearInterval(this.checking);
+    clearTimeout(this.starting);
+    for (const thread of this.threads) {
+      Atomics.store(thread.signs, SIGN.calledOff, 1);
+      thread.worker.unref();
+      if (!thread.running) {
+        this.end(thread);
+      }
+    }
+    this.dispatch();
+  }
+
+  private isAnyStalled(devices: readonly number[]): boolean {
+    return this.stalled.size > 0 && devices.some((device) => this.stalled.has(device));
+  }
+
+  private dispatch(): void {
+    const urgentFirst = this.waiting.sort((a, b) => Number(b.message.isUrgent) - Number(a.message.isUrgent));
+    const startable: Waiting[] = [];
+    this.waiting = urgentFirst.filter((job) => {
+      const hasRoom = this.hasRoomFor(job);
+      if (this.isClosed || (this.isAnyStalled(job.lane.devices) && !(job.message.isUrgent && hasRoom))) {
+        job.resolve(undefined);
+        return false;
+      }
+      const thread = hasRoom ? [...this.threads].find(({ isReady, running }) => isReady && !running) : undefined;
+      if (thread) {
+        this.assign(thread, job);
+      } else if (hasRoom) {
+        startable.push(job);
+      }
+      return !thread;
+    });
+    this.startFor(startable[0]);
+  }
+
+  private hasRoomFor({ lane, message }: Waiting): boolean {
+    const most = this.width + (message.isUrgent ? URGENT_EXTRA : 0);
+    const running = [...this.threads].flatMap((thread) => thread.running ?? []);
+    const blockedHere = running.filter(({ device }) => device !== undefined && lane.devices.includes(device));
+    const working = running.filter(({ device }) => device === undefined);
+    return working.length + blockedHere.length < most;
+  }
+
+  private startFor(job: Waiting | undefined): void {
+    if (!job || this.starting || [...this.threads].some(({ isReady }) => !isReady)) {
+      return;
+    }
+    const leftMs = this.threads.size === 0 ? 0 : job.sinceMs + START_AFTER_MS - performance.now();
+    if (leftMs <= 0) {
+      this.start();
+      return;
+    }
+    this.starting = setTimeout(() => {
+      this.starting = undefined;
+      this.dispatch();
+    }, leftMs + 1);
+  }
+
+  private start(): void {
+    const signs = new Int32Array(new SharedArrayBuffer(4 * Object.keys(SIGN).length));
+    // A small young generation keeps the thread's memory small.
+    const worker = new Worker(new URL('./disk-worker.js', import.meta.url), {
+      workerData: signs,
+      resourceLimits: { maxYoungGenerationSizeMb: 4 },
+    });
+    const thread: Thread = { worker, signs, isReady: false };
+    this.threads.add(thread);
+    worker.on('message', (message: FromWorker) => this.receive(thread, message));
+    worker.on('error', (error: Error) => {
+      // A worker that cannot even start would be started again for ever.
+      const failed = thread.isReady ? [] : this.waiting.splice(0);
+      this.threads.delete(thread);
+      failed.forEach((job) => job.reject(error));
+      this.receive(thread, { kind: 'failed', reason: error.message });
+    });
+  }
+
+  private assign(thread: Thread, job: Waiting): void {
+    const setup = thread.setupKey === this.setup?.key ? undefined : this.setup;
+    clearTimeout(thread.idle);
+    thread.setupKey = this.setup?.key;
+    thread.running = { job, calls: Number.NaN, silentMs: 0 };
+    Atomics.store(thread.signs, SIGN.calledOff, 0);
+    Atomics.store(thread.signs, SIGN.descriptor, -1);
+    thread.worker.postMessage({ ...job.message, setup });
+    this.checking ??= setInterval(() => this.check(), CHECK_EVERY_MS);
+  }
+
+  private receive(thread: Thread, message: FromWorker): void {
+    const job = thread.running?.job;
+    thread.isReady = true;
+    thread.running = undefined;
+    if (message.kind === 'failed') {
+      job?.reject(new Error(message.reason));
+    } else if (message.kind === 'done') {
+      job?.resolve(message.output);
+    }
+    const endIfSpare = (): unknown =>
+      [...this.threads].some((other) => other !== thread && other.isReady && !other.running?.device) &&
+      this.end(thread);
+    thread.idle = setTimeout(endIfSpare, IDLE_MS).unref();
+    if (this.isClosed) {
+      this.end(thread);
+    }
+    this.noteRecoveries();
+    this.dispatch();
+  }
+
+  private end(thread: Thread): void {
+    clearTimeout(thread.idle);
+    this.threads.delete(thread);
+    // It holds the roots open, and those descriptors outlive a thread.
+    thread.worker.postMessage({ isUrgent: false } satisfies ToWorker);
+  }
+
+  private check(): void {
+    for (const { running, signs } of this.threads) {
+      if (!running) {
+        continue;
+      }
+      const calls = Atomics.load(signs, SIGN.calls);
+      running.silentMs = calls === running.calls ? running.silentMs + CHECK_EVERY_MS : 0;
+      running.calls = calls;
+      running.device =
+        running.silentMs < BLOCKED_AFTER_MS ? undefined : (running.device ?? blame(running.job.lane, signs));
+      if (running.silentMs >= STALLED_AFTER_MS && running.device !== undefined) {
+        Atomics.store(signs, SIGN.calledOff, 1);
+        this.noteStall(running.device);
+      }
+    }
+    this.noteRecoveries();
+    if (!this.isBusy) {
+      clearInterval(this.checking);
+      this.checking = undefined;
+    }
+    this.dispatch();
+  }
+
+  private noteStall(device: number): void {
+    if (!this.stalled.has(device)) {
+      this.stalled.set(device, Date.now() - STALLED_AFTER_MS);
+      this.onChange(device, true);
+      this.stallListeners.forEach((listener) => listener());
+    }
+  }
+
+  private noteRecoveries(): void {
+    for (const device of this.stalled.keys()) {
+      if (![...this.threads].some(({ running }) => running?.device === device)) {
+        this.stalled.delete(device);
+        this.onChange(device, false);
+      }
+    }
+  }
+}
+
+/** A job may touch several disks. The descriptor of its last call tells which one it is waiting for. */
+function blame({ devices }: Lane, signs: Int32Array): number | undefined {
+  const device = devices.length > 1 ? filesystemOf(Atomics.load(signs, SIGN.descriptor)) : undefined;
+  return device !== undefined && devices.includes(device) ? device : devices[0];
+}

@@ -1,0 +1,89 @@
+/** A thread that runs jobs on the log disks, one at a time. It may block for good in any of them. */
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { holdsJob, inspectJob, traceJob } from '../inventory/jobs.js';
+import { listJob } from '../inventory/list-job.js';
+import { checkRootJob } from '../inventory/roots.js';
+import type { Job } from '../inventory/workers.js';
+import { systemClock } from '../linux/clock.js';
+import { setUrgency } from '../linux/priority.js';
+import { look, sys } from '../linux/sys.js';
+import { actJob, noticeJob, removeParentsJob, spaceJob } from '../monitor/executors/jobs.js';
+import { LOG_JOBS } from '../reports/log-jobs.js';
+import { Context } from '../tasks/context.js';
+import { messageOf } from '../text/errors.js';
+import { type FromWorker, SIGN, type ToWorker } from './worker-protocol.js';
+
+type Call = (...args: unknown[]) => unknown;
+
+const JOBS: Job<never, unknown>[] = [
+  checkRootJob,
+  listJob,
+  traceJob,
+  inspectJob,
+  holdsJob,
+  actJob,
+  noticeJob,
+  removeParentsJob,
+  spaceJob,
+  ...LOG_JOBS,
+];
+
+const port = parentPort as MessagePort;
+const signs = workerData as Int32Array;
+const send = (message: FromWorker): void => port.postMessage(message);
+const isCalledOff = (): boolean => Atomics.load(signs, SIGN.calledOff) !== 0;
+let context: Context | undefined;
+let wasUrgent = false;
+
+showSignsOfLife();
+port.on('message', ({ setup, name, input, isUrgent }: ToWorker) => {
+  if (name === undefined) {
+    context?.close();
+    port.close();
+    return;
+  }
+  if (isUrgent !== wasUrgent) {
+    wasUrgent = isUrgent;
+    setUrgency(isUrgent);
+  }
+  try {
+    if (setup) {
+      context?.update(setup);
+      context ??= new Context(setup, systemClock, isCalledOff);
+    }
+    const job = JOBS.find((one) => one.name === name);
+    send({ kind: 'done', output: context && job?.run(context, input as never) });
+  } catch (error) {
+    send({ kind: 'failed', reason: messageOf(error) });
+  }
+});
+send({ kind: 'ready' });
+
+/** Each call tells the pool that the disk answers, and which descriptor to blame if the next does not. */
+function showSignsOfLife(): void {
+  const showSign = (fd: unknown): void => {
+    signs[SIGN.calls] = ((signs[SIGN.calls] ?? 0) + 1) | 0;
+    signs[SIGN.descriptor] = fd as number;
+  };
+  const changes = sys as unknown as Record<string, Call>;
+  for (const [name, call] of Object.entries(changes)) {
+    changes[name] = (...args) => {
+      // What was checked before a call that blocked for so long is no longer known.
+      if (isCalledOff()) {
+        throw new Error('its disk had stalled');
+      }
+      showSign(args[0]);
+      return call(...args);
+    };
+  }
+  const open = look.open.bind(look);
+  const list = look.list.bind(look);
+  look.open = (...args) => {
+    showSign(args[0]);
+    return open(...args);
+  };
+  look.list = (fd, into) => {
+    showSign(fd);
+    return list(fd, into);
+  };
+}

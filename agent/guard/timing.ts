@@ -1,0 +1,58 @@
+/** When to look next. A task that is writing is looked at again before the fastest flood could take it to a limit. */
+import { timeToWriteMs } from '../policy/limits.js';
+
+export const LEAST_WAIT_MS = 0.25;
+export const MOST_WAIT_MS = 1000;
+/** Several times what measuring an entry takes. Timing the look instead would mistake being descheduled for work. */
+const WAIT_PER_ENTRY_MS = 0.02;
+
+/** However many files a task makes, it cannot keep the guard from the others. */
+export function waitBeforeLookMs(headroomBytes: number, entries: number): number {
+  return Math.max(LEAST_WAIT_MS, entries * WAIT_PER_ENTRY_MS, Math.min(timeToWriteMs(headroomBytes), MOST_WAIT_MS));
+}
+
+/** A kill is followed closely at first, and less so as it drags on. */
+export function waitDuringKillMs(sinceMs: number): number {
+  return Math.min(20, Math.max(LEAST_WAIT_MS, sinceMs / 8));
+}
+
+/** Things that are due at a time. */
+export class Timetable<Item> {
+  private readonly dueMs = new Map<Item, number>();
+
+  get size(): number {
+    return this.dueMs.size;
+  }
+
+  items(): Item[] {
+    return [...this.dueMs.keys()];
+  }
+
+  /** Never later than it was due already. Waits are cut to a common grid, so that a hundred tasks cost one waking. */
+  add(item: Item, nowMs: number, waitMs: number): void {
+    const gridMs = 2 ** Math.floor(Math.log2(Math.max(waitMs, LEAST_WAIT_MS) / 2));
+    this.dueMs.set(item, Math.min(this.dueMs.get(item) ?? Infinity, Math.floor((nowMs + waitMs) / gridMs) * gridMs));
+  }
+
+  delete(item: Item): void {
+    this.dueMs.delete(item);
+  }
+
+  dueBy(nowMs: number): Item[] {
+    const due: Item[] = [];
+    for (const [item, dueMs] of this.dueMs) {
+      if (dueMs <= nowMs) {
+        due.push(item);
+      }
+    }
+    return due;
+  }
+
+  nextMs(): number {
+    let nextMs = Infinity;
+    for (const dueMs of this.dueMs.values()) {
+      nextMs = Math.min(nextMs, dueMs);
+    }
+    return nextMs;
+  }
+}

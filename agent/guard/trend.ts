@@ -1,0 +1,75 @@
+/** What successive looks at one task add up to: its growth, its peak, and which of its files have grown. */
+import type { Report } from '../model/event.js';
+import type { Measurement } from '../model/measurement.js';
+import type { RunningTask, Task } from '../model/task.js';
+import { labelOf } from '../monitor/executors/reports.js';
+import { standingOf } from '../policy/limits.js';
+import { bytesOf } from '../policy/sizes.js';
+import { type Baseline, baselineOf } from '../tasks/offenders.js';
+
+/** A rate over less time than this would take one large write for a flood. */
+const RATE_WINDOW_MS = 50;
+/** The baseline is the last look at which the task was this far from its limit. */
+const BASELINE_SHARE = 0.75;
+
+export class Trend {
+  growth: RunningTask['growth'];
+  private window: { atMs: number; bytes: number; inodes: number } | undefined;
+  private calm: Measurement | undefined;
+  private peak = { fileBytes: 0, allFilesBytes: 0, isReported: true };
+
+  get baseline(): Baseline | undefined {
+    return this.calm && baselineOf(this.calm);
+  }
+
+  /** `isActive` is false for a task that is only watched in case it comes back. */
+  note(task: Task, measured: Measurement, nowMs: number, isActive: boolean): void {
+    const bytes = bytesOf(task);
+    const inodes = task.usage.reduce((sum, usage) => sum + usage.inodes, 0);
+    const seconds = (nowMs - (this.window?.atMs ?? nowMs)) / 1000;
+    if (this.window && seconds * 1000 >= RATE_WINDOW_MS) {
+      // A trim within the window hides the growth, which has not stopped for that.
+      const bytesPerS =
+        bytes < this.window.bytes ? (this.growth?.bytesPerS ?? 0) : (bytes - this.window.bytes) / seconds;
+      this.growth = { bytesPerS, inodesPerS: Math.max(0, inodes - this.window.inodes) / seconds };
+      this.window = undefined;
+    }
+    this.window ??= { atMs: nowMs, bytes, inodes };
+    if (!isActive) {
+      return;
+    }
+
+    const { sizeBytes, limitBytes } = standingOf(task);
+    if (sizeBytes <= limitBytes * BASELINE_SHARE && measured.parts[0]?.layout.isByConvention) {
+      this.calm = measured;
+    }
+    const fileBytes = Math.ceil(task.largestLogBytes / task.attempts);
+    const allFilesBytes = Math.ceil(task.sizeBytes / task.attempts);
+    if (fileBytes > this.peak.fileBytes || allFilesBytes > this.peak.allFilesBytes) {
+      this.peak = {
+        fileBytes: Math.max(fileBytes, this.peak.fileBytes),
+        allFilesBytes: Math.max(allFilesBytes, this.peak.allFilesBytes),
+        isReported: false,
+      };
+    }
+  }
+
+  /** Undefined if it has not risen since it was last taken. */
+  takePeak(task: Task): Report | undefined {
+    if (this.peak.isReported) {
+      return undefined;
+    }
+    this.peak.isReported = true;
+    const { jobName, kind } = task.who;
+    const { fileBytes: peakFileBytes, allFilesBytes: peakAllFilesBytes } = this.peak;
+    return {
+      type: 'task.peak',
+      ...labelOf(task),
+      jobName,
+      kind,
+      peakFileBytes,
+      peakAllFilesBytes,
+      reason: 'the most that it has held',
+    };
+  }
+}

@@ -1,0 +1,193 @@
+/** Which roots can be acted on. One that cannot is tried again in each pass, and the others go on. */
+import { isDeepStrictEqual } from 'node:util';
+import { forgetMounts } from '../linux/mounts.js';
+import { look } from '../linux/sys.js';
+import type { Root } from '../model/config.js';
+import type { Disk } from '../model/snapshot.js';
+import { checkRoot, type RootCheck, type RootQuestion } from '../tasks/check-root.js';
+import type { UsableRoot } from '../tasks/context.js';
+import { defineJob, type Workers } from './workers.js';
+
+export const checkRootJob = defineJob('check a root', (_context, question: RootQuestion) => {
+  forgetMounts();
+  return checkRoot(question);
+});
+
+export interface RootProblem {
+  readonly path: string;
+  readonly reason: string;
+}
+
+export class Roots {
+  private readonly checks = new Map<string, RootCheck>();
+  private readonly locks = new Map<string, { identity: string; fd: number }>();
+  private readonly checking = new Set<string>();
+  private isClosed = false;
+
+  constructor(
+    private roots: readonly Root[],
+    private readonly workers: Workers,
+    /** Then missing roots are created where that is safe, and each root is locked. */
+    private readonly acts: boolean,
+  ) {}
+
+  /** A root that stays keeps its lock. */
+  reconfigure(roots: readonly Root[]): void {
+    const before = this.roots;
+    this.roots = roots;
+    for (const old of before) {
+      const { path } = old;
+      if (!roots.some((root) => isDeepStrictEqual(root, old))) {
+        this.checks.delete(path);
+      }
+      if (!roots.some((root) => root.path === path && root.cleanup)) {
+        this.unlock(path);
+      }
+    }
+  }
+
+  /** `onChecked` is called as each root's answer comes, so that one slow disk holds up none of the others. */
+  async check(onChecked?: () => void): Promise<void> {
+    const due = this.roots.filter(({ path }) => !this.checking.has(path));
+    await Promise.all(
+      due.map((root) => this.workers.unlessStalled(this.checkOne(root).then(onChecked), this.devicesOf(root.path))),
+    );
+  }
+
+  /** With `evenStalled`, also those whose disk has stopped answering. */
+  usable(evenStalled = false): UsableRoot[] {
+    return this.roots.flatMap(
+      ({ path }) => (evenStalled || !this.isStalled(path) ? this.checks.get(path)?.usable : undefined) ?? [],
+    );
+  }
+
+  /** The roots that tasks have their addresses in, as far as any of their disks can be used. */
+  homes(): string[] {
+    return [...new Set(this.usable().map(({ path }) => this.peersOf(path)[0] ?? path))];
+  }
+
+  isOnlyWatched(path: string): boolean {
+    return this.roots.some((root) => root.path === path && !root.cleanup);
+  }
+
+  hasFileTasks(path: string): boolean {
+    return this.roots.some((root) => root.path === path && ['files', 'slurm', 'airflow'].includes(root.layout));
+  }
+
+  /** Whether its tasks may be changed. */
+  isWritable(path: string): boolean {
+    const check = this.checks.get(path);
+    return check?.usable !== undefined && check.problem === undefined && !this.isStalled(path);
+  }
+
+  problems(): RootProblem[] {
+    return this.roots.flatMap(({ path }) => {
+      const reason = this.checks.get(path)?.problem;
+      return reason === undefined ? [] : [{ path, reason }];
+    });
+  }
+
+  takenByAnother(): string | undefined {
+    return [...this.checks.values()].find(({ isTakenByAnother }) => isTakenByAnother)?.problem;
+  }
+
+  /** Each once, as last checked. */
+  disks(): Disk[] {
+    const disks = new Map<number, Disk>();
+    for (const disk of this.roots.flatMap(({ path }) =>
+      this.checks.get(path)?.usable ? (this.checks.get(path)?.disks ?? []) : [],
+    )) {
+      const first = disks.get(disk.device) ?? disk;
+      disks.set(disk.device, { ...first, hasYarn: first.hasYarn || disk.hasYarn });
+    }
+    return [...disks.values()];
+  }
+
+  readOnlyDevices(): number[] {
+    return [...this.checks.values()].flatMap(({ isReadOnly, disks: [own] }) => (isReadOnly && own ? own.device : []));
+  }
+
+  /** The lanes of one root's disks. */
+  devicesOf(path: string): number[] {
+    const devices = this.checks.get(path)?.disks.map(({ device }) => device) ?? [];
+    return devices.length > 0 ? devices : [-1 - this.roots.findIndex((root) => root.path === path)];
+  }
+
+  /** The roots that a task at this root's address may have directories in. */
+  peersOf(path: string): string[] {
+    const isYarn = this.roots.some((root) => root.path === path && root.layout === 'yarn');
+    return isYarn ? this.roots.filter(({ layout }) => layout === 'yarn').map((root) => root.path) : [path];
+  }
+
+  /** The disks of those that can be used. */
+  lanesOf(path: string): number[] {
+    const peers = this.peersOf(path);
+    const answering = peers.filter((peer) => this.checks.get(peer)?.usable && !this.isStalled(peer));
+    return [...new Set((answering.length > 0 ? answering : peers).flatMap((peer) => this.devicesOf(peer)))];
+  }
+
+  /** Each stalled disk, by its first root. */
+  stalled(): { path: string; roots: string[]; sinceMs: number }[] {
+    return [...this.workers.stalled].flatMap(([device, sinceMs]) => {
+      const roots = this.roots.map(({ path }) => path).filter((path) => this.devicesOf(path).includes(device));
+      return roots.length > 0 ? [{ path: this.pathOf(device), roots, sinceMs }] : [];
+    });
+  }
+
+  /** The path that a disk goes by. */
+  pathOf(device: number): string {
+    const root = this.roots.find(({ path }) => this.devicesOf(path).includes(device));
+    return this.disks().find((disk) => disk.device === device)?.path ?? root?.path ?? '';
+  }
+
+  close(): void {
+    this.isClosed = true;
+    for (const path of this.locks.keys()) {
+      this.unlock(path);
+    }
+  }
+
+  private isStalled(path: string): boolean {
+    // A root that is only watched is never asked, so its tasks can be found and killed whatever its disk does.
+    return !this.isOnlyWatched(path) && this.workers.stalled.has(this.devicesOf(path)[0] ?? 0);
+  }
+
+  private async checkOne(root: Root): Promise<void> {
+    const { path } = root;
+    const question = { root, acts: this.acts, locked: this.locks.get(path)?.identity };
+    this.checking.add(path);
+    try {
+      const check = root.cleanup
+        ? await this.workers.run(checkRootJob, question, { devices: this.devicesOf(path) })
+        : checkRoot(question);
+      if (check) {
+        this.note(root, check);
+      }
+    } finally {
+      this.checking.delete(path);
+    }
+  }
+
+  private note(root: Root, check: RootCheck): void {
+    const { path } = root;
+    if (check.usable?.identity !== this.locks.get(path)?.identity) {
+      this.unlock(path);
+    }
+    if (check.lock !== undefined && check.usable) {
+      this.locks.set(path, { identity: check.usable.identity, fd: check.lock });
+    }
+    if (this.isClosed || !this.roots.some((one) => isDeepStrictEqual(one, root))) {
+      this.unlock(path);
+    } else {
+      this.checks.set(path, check);
+    }
+  }
+
+  private unlock(path: string): void {
+    const lock = this.locks.get(path);
+    this.locks.delete(path);
+    if (lock) {
+      look.close(lock.fd);
+    }
+  }
+}

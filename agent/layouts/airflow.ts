@@ -1,0 +1,129 @@
+/** Airflow's `base_log_folder`: `dag_id=D/run_id=R/task_id=T/[map_index=N/]attempt=K.log`, and the schedulers' own logs. */
+import { isForWriting } from '../linux/proc.js';
+import { statThrough } from '../linux/stat.js';
+import type { Root } from '../model/config.js';
+import type { Claim, Layout } from '../model/layout.js';
+import type { TaskFile } from '../model/measurement.js';
+import { type OpenFile, orderOf, type Process, type Processes } from '../model/process.js';
+import { join } from '../model/task.js';
+import { isHidden, logRole, stagedFor } from './file-names.js';
+import { environmentRequests, factsWith } from './job-requests.js';
+import { locateOpen } from './places.js';
+
+const LEVELS = ['dag_id=', 'run_id=', 'task_id=', 'map_index='];
+/** What follows `.log` is a trigger's or the scheduler's part of the attempt's log. */
+const ATTEMPT = /^attempt=\d+\.log(?=\.|$)/;
+const DATED = /^(scheduler|dag_processor)(\/|$)/;
+const DAY_MS = 86_400_000;
+/** Airflow's processes rename themselves, if they can. */
+const WORKER_NAME = /^(airflow|python|\[?celery|gunicorn)/;
+
+export function airflowLayout(root: Root): Layout {
+  /** A worker may have left earlier attempts' logs open, and its child inherits those too. */
+  const logOf = ({ pid }: Process, processes: Processes): OpenFile | undefined => {
+    const isAttempt = (file: OpenFile): boolean => file.path.includes('/attempt=') && !!locateOpen(layout, file);
+    const logs = processes.openFiles(pid).filter((file) => isAttempt(file) && isForWriting(file));
+    return logs.length > 1 ? logs.sort((a, b) => recency(b) - recency(a))[0] : logs[0];
+  };
+
+  const layout: Layout = {
+    root,
+    shape: 'files',
+    classify,
+    taskOf: (_parent, file) => ATTEMPT.exec(stagedFor(file) ?? file)?.[0] ?? stagedFor(file) ?? file,
+    roleOf: (_folder, name) => (stagedFor(name) ? 'staged' : logRole(name)),
+    identify({ parent, name }) {
+      if (DATED.test(parent)) {
+        return { id: join(parent, name), job: parent.split('/')[0] };
+      }
+      const [dag, , task = '', index] = parent.split('/').map((level) => level.slice(level.indexOf('=') + 1));
+      return { id: index === undefined ? task : `${task}[${index}]`, job: dag };
+    },
+    learn: (_measured, claims) => factsWith({}, environmentRequests(claims)),
+    claims({ files, parts: [home] }, processes, hasWriter) {
+      if (!home || DATED.test(home.parent) || !hasWriter()) {
+        return [];
+      }
+      const fileOf = (process: Process): TaskFile | undefined => {
+        const open = logOf(process, processes);
+        return open && files.find((file) => isSame(open, file));
+      };
+      return claimsAmongHolders(processes, fileOf);
+    },
+    logsOf(process, processes) {
+      const log = WORKER_NAME.test(process.name) ? logOf(process, processes) : undefined;
+      return log ? [log] : [];
+    },
+    // A sensor in reschedule mode, and a deferred task, append to the same attempt's log.
+    canComeBack: () => true,
+    isActive(parent) {
+      const [, date = ''] = parent.split('/');
+      return DATED.test(parent) && !(Date.now() - Date.parse(date) > 2 * DAY_MS);
+    },
+    isSchedulersOwn: ({ parent }) => DATED.test(parent),
+    formatLine(start, text, nowMs) {
+      const line = { timestamp: new Date(nowMs).toISOString(), level: 'error', event: text, logger: 'tasklogs' };
+      return /^\{"|\n\{"timestamp"/.test(start.toString()) ? `${JSON.stringify(line)}\n` : undefined;
+    },
+  };
+  return layout;
+}
+
+function classify(parent: string, entry: string): ReturnType<Layout['classify']> {
+  const name = stagedFor(entry) ?? entry;
+  const depth = parent ? parent.split('/').length : 0;
+  if (DATED.test(join(parent, name))) {
+    if (depth === 1) {
+      return /^\d{4}-\d\d-\d\d$/.test(name) ? 'parent' : 'not ours';
+    }
+    if (isHidden(name)) {
+      return undefined;
+    }
+    return name.endsWith('.log') ? 'task' : 'parent';
+  }
+  if (depth >= 3 && ATTEMPT.test(name)) {
+    return 'task';
+  }
+  if (name.startsWith(LEVELS[depth] ?? '/')) {
+    return 'parent';
+  }
+  // The manager rotates its own log.
+  return depth === 0 && name === 'dag_processor_manager' ? 'not ours' : undefined;
+}
+
+/** The task is the child that shares its worker's descriptor of the log. The worker, which has it too, is never proven. */
+function claimsAmongHolders(processes: Processes, fileOf: (process: Process) => TaskFile | undefined): Claim[] {
+  // Listing every process's descriptors is slow. The task is among the newest, and the rest are its kin.
+  const newestFirst = [...processes.all()].sort((a, b) => orderOf(b) - orderOf(a));
+  let worker = newestFirst.find(fileOf);
+  for (let above = worker; above && above.pid > 1; above = processes.get(above.parent)) {
+    worker = fileOf(above) ? above : worker;
+  }
+  if (!worker) {
+    return [];
+  }
+  const claims: Claim[] = [{ process: worker, proof: 'none', file: fileOf(worker) }];
+  const family = [worker];
+  for (const { pid } of family) {
+    const children = processes.followersOf(pid).flatMap((follower) => processes.reread(follower) ?? []);
+    for (const child of children.filter(({ parent }) => parent === pid)) {
+      const file = fileOf(child);
+      family.push(child);
+      if (file) {
+        claims.push({ process: child, proof: 'scheduler', file });
+      }
+    }
+  }
+  return claims;
+}
+
+function isSame(open: OpenFile, file: TaskFile): boolean {
+  return file.watchedPath === undefined
+    ? open.inode === file.stat.inode && open.device === file.stat.device && file.stat.links <= 1
+    : open.path === file.watchedPath;
+}
+
+/** A remote file cannot be asked for its time. There the one with the highest descriptor was opened last. */
+function recency(file: OpenFile): number {
+  return file.inode === 0 ? Number(file.descriptor.split('/').at(-1)) : (statThrough(file.descriptor)?.mtimeMs ?? 0);
+}

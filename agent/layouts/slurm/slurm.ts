@@ -1,0 +1,46 @@
+/** A task is a Slurm job on this node. Once it has ended, and only with `cleanup`, it is the files that `pattern` matches. */
+import { environment, uidsOf } from '../../linux/proc.js';
+import { userName } from '../../linux/users.js';
+import type { Root } from '../../model/config.js';
+import type { Claim, Layout } from '../../model/layout.js';
+import { filesLayout } from '../files.js';
+import { environmentRequests, factsWith, MAX_NAME_LENGTH } from '../job-requests.js';
+import { relativeTo } from '../places.js';
+import { slurmJobs } from './jobs.js';
+
+export function slurmLayout(root: Root): Layout {
+  const jobs = slurmJobs((path) => relativeTo(layout, path) !== undefined);
+  /** By the first of the claims that `claims` has returned. */
+  const jobIds = new WeakMap<Claim, string>();
+
+  const layout: Layout = {
+    ...filesLayout(root, 'slurm-{task}.*'),
+    jobs,
+    claims({ files, parts: [home] }, processes, hasWriter) {
+      const isJob = home !== undefined && !home.files && /^\d+$/.test(home.name);
+      const writing = (): string | undefined => (hasWriter() ? jobs.writing(files, processes) : undefined);
+      const job = isJob ? home.name : writing();
+      if (job === undefined) {
+        return undefined;
+      }
+      const claims = jobs.membersOf(job, processes).map((process): Claim => ({ process, proof: 'scheduler' }));
+      if (claims[0]) {
+        jobIds.set(claims[0], job);
+      }
+      return claims;
+    },
+    learn(_measured, claims) {
+      const [first] = claims;
+      const task = first && jobIds.get(first);
+      if (!first || task === undefined) {
+        return factsWith({}, environmentRequests(claims));
+      }
+      // A job's name is its owner's to choose, so the environment is as good a source as any. Its id is not.
+      const jobName = environment(first.process.pid).get('SLURM_JOB_NAME')?.slice(0, MAX_NAME_LENGTH);
+      const uids = claims.slice(0, 8).flatMap(({ process }) => uidsOf(process.pid).slice(0, 1));
+      const user = uids.length > 0 ? userName(uids.find((uid) => uid !== 0) ?? 0) : undefined;
+      return factsWith({ task, job: task, jobName, user }, environmentRequests(claims));
+    },
+  };
+  return layout;
+}

@@ -1,0 +1,98 @@
+/** The end of a pass: it reports what was left alone, and says how the node stands. */
+import { kernelProblems } from '../linux/kernel.js';
+import type { Report } from '../model/event.js';
+import { isFull } from '../policy/shortage.js';
+import type { PassOutcome } from '../state/last-pass.js';
+import type { Agent } from './agent.js';
+import type { DiskWatch } from './disk-watch.js';
+import { labelOf } from './executors/reports.js';
+import type { Pass } from './pass.js';
+
+/** With `retainFor` off, a record whose task has not been seen for this long is given up. */
+const LONGEST_ORPHAN_MS = 30 * 86_400_000;
+
+export async function conclude(pass: Pass, agent: Agent, diskWatch: DiskWatch): Promise<PassOutcome> {
+  const { inventory, roots, clock } = agent;
+  const raise = (report: Omit<Report, 'type'>): void => pass.conditions.raise({ type: 'agent.error', ...report });
+  const failingRoots = roots.problems();
+  failingRoots.forEach(raise);
+  for (const [path, problem] of inventory.lister.problems) {
+    raise({ path, reason: `it cannot be listed: ${problem}` });
+  }
+  for (const task of inventory.cache.active) {
+    if (task.problem && roots.peersOf(task.id.root).some((root) => roots.isWritable(root))) {
+      raise({
+        ...labelOf(task),
+        reason: `${task.problem}, so ${task.state === 'unknown' ? 'it is left alone' : 'its logs are not cut'}`,
+      });
+    }
+  }
+  reportStrangers(agent, raise);
+  const blind = kernelProblems();
+  for (const reason of blind) {
+    raise({ reason });
+  }
+
+  // A rehearsal's own figures are as if it had acted, so the disks are asked.
+  const suspects = pass
+    .snapshot()
+    .disks.filter((disk) => isFull(disk) || roots.disks().some((real) => real.device === disk.device && isFull(real)));
+  const spaces = await Promise.all(suspects.map((disk) => diskWatch.spaceOf(disk, false)));
+  return {
+    timeMs: clock.wallMs(),
+    dryRun: pass.dryRun,
+    conditions: [...pass.conditions.keys],
+    pressure: pass.pressure,
+    failingRoots,
+    failures: pass.failures,
+    fullDisks: suspects.filter((disk, position) => isFull({ ...disk, ...spaces[position] })).map(({ path }) => path),
+    stalledDisks: roots.stalled(),
+    warnings: [...blind, ...unmatchedRoots(agent)],
+  };
+}
+
+/** A record whose task is not there is kept while the task could still come back with its root, and not be expired. */
+export function dropOrphans({ inventory, memory, config, clock }: Agent): void {
+  const { records } = memory;
+  const beforeMs = clock.wallMs() - Math.min(config.node.retainFor, LONGEST_ORPHAN_MS);
+  for (const { path, seenMs = 0, run } of records.all()) {
+    const root = config.roots.find((one) => path.startsWith(`${one.path}/`));
+    const isMissing = !root || (inventory.lister.isComplete(root.path) && !inventory.cache.resolve(path));
+    const hasNothingToKeep = run !== undefined && root?.cleanup === false && clock.wallMs() - seenMs > 60_000;
+    if (isMissing && (seenMs < beforeMs || hasNothingToKeep)) {
+      records.drop(path);
+    }
+  }
+}
+
+/** A root in which the pattern matches nothing of what is there protects nothing. */
+export function unmatchedRoots({ config, inventory }: Pick<Agent, 'config' | 'inventory'>): string[] {
+  return config.roots.flatMap(({ path, layout, cleanup, pattern }) => {
+    const folders =
+      cleanup && (pattern !== undefined || layout === 'plain' || layout === 'airflow')
+        ? [...inventory.cache.foldersOf(path).values()]
+        : [];
+    const stranger = folders.some(({ entries }) => entries.size > 0)
+      ? undefined
+      : folders.find(({ strangers }) => strangers.length > 0);
+    if (!stranger) {
+      return [];
+    }
+    const isFile = stranger.strangers[0]?.type === 'file';
+    const advice = layout === 'plain' && isFile ? '; for logs that are files, write "layout": "files"' : '';
+    return [
+      `nothing in the root ${path} is a task in the ${layout} layout, though it has ${stranger.pathOf(stranger.strangers[0]?.name)}${advice}`,
+    ];
+  });
+}
+
+/** Among files that tasks share a directory with, strangers are the rule. */
+function reportStrangers({ config, inventory }: Agent, raise: (report: Omit<Report, 'type'>) => void): void {
+  for (const { path, layout } of config.roots.filter((root) => root.layout !== 'files' && root.layout !== 'slurm')) {
+    for (const folder of inventory.cache.foldersOf(path).values()) {
+      for (const { name } of folder.strangers.filter(({ type }) => type !== 'file')) {
+        raise({ path: folder.pathOf(name), reason: `the ${layout} layout does not know it, so it is left alone` });
+      }
+    }
+  }
+}

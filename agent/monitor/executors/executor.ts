@@ -1,0 +1,182 @@
+/** Hands actions to the disk workers, one at a time for each task, and takes in what came of them. */
+import type { Inventory } from '../../inventory/inventory.js';
+import type { Roots } from '../../inventory/roots.js';
+import { inParallel, type Lane, type Workers } from '../../inventory/workers.js';
+import { within } from '../../linux/deadline.js';
+import type { FileAction, Message, Outcome } from '../../model/action.js';
+import type { Clock } from '../../model/clock.js';
+import type { Report } from '../../model/event.js';
+import { pathOf, type Task } from '../../model/task.js';
+import type { RecordStore } from '../../state/records.js';
+import { messageOf } from '../../text/errors.js';
+import { formatBytes } from '../../text/format.js';
+import { actJob, noticeJob } from './jobs.js';
+import { Repeats } from './repeats.js';
+
+/** An event waits this long for its notice, so that whoever hears of a kill finds the reason in the log. */
+const NOTICE_WITHIN_MS = 1000;
+/** Removing a task is quick. A cut copies and syncs, and would keep its whole batch waiting. */
+const BATCH_SIZES = { remove: 200, seal: 200, recover: 20, truncate: 20, trim: 1 };
+
+export interface Surroundings {
+  readonly clock: Clock;
+  readonly workers: Workers;
+  readonly roots: Roots;
+  readonly records: RecordStore;
+  readonly inventory: () => Inventory;
+  readonly report: (report: Report) => void;
+}
+
+export type OnOutcome = (action: FileAction, outcome: Outcome) => void;
+
+export class Executor {
+  readonly repeats: Repeats;
+  /** By a task's path: the end of all that has been started for it. */
+  private readonly busy = new Map<string, Promise<unknown>>();
+  private readonly unfinished = new Set<Promise<unknown>>();
+
+  constructor(private readonly around: Surroundings) {
+    this.repeats = new Repeats(around.clock);
+  }
+
+  readonly isBusy = (path: string): boolean => this.busy.size > 0 && this.busy.has(path);
+
+  /** For a pass. It leaves out tasks that are busy, and does not wait for a disk that stalls. */
+  async runAll(actions: readonly FileAction[], onOutcome: OnOutcome, signal?: AbortSignal): Promise<void> {
+    const { workers, roots } = this.around;
+    const byRoot = new Map<string, FileAction[]>();
+    for (const action of actions) {
+      const { root } = action.task.id;
+      const rehearsed = this.repeats.recall(action);
+      if (rehearsed) {
+        onOutcome(action, rehearsed);
+      } else {
+        byRoot.set(root, byRoot.get(root) ?? []);
+        byRoot.get(root)?.push(action);
+      }
+    }
+    const runBatch = async (batch: FileAction[]): Promise<void> => {
+      signal?.throwIfAborted();
+      const free = batch.filter(({ task }) => !this.isBusy(pathOf(task.id)));
+      const lane = this.laneOf(
+        free.map(({ task }) => task),
+        free[0]?.kind === 'trim',
+      );
+      const tasks = free.map(({ task }) => task);
+      await workers.unlessStalled(
+        this.inTurn(tasks, () => this.act(free, lane, onOutcome)),
+        lane.devices,
+      );
+    };
+    const writable = [...byRoot].filter(([root]) => roots.peersOf(root).some((peer) => roots.isWritable(peer)));
+    await Promise.all(writable.map(([, list]) => inParallel(batchesOf(list, workers.width), workers.width, runBatch)));
+  }
+
+  /** For the guard. It resolves when the action has ended, however late. */
+  runNow(action: FileAction, onOutcome: OnOutcome): Promise<void> {
+    const goal = action.kind === 'trim' ? action.goal : undefined;
+    const lane =
+      typeof goal === 'object'
+        ? { devices: [goal.device], isUrgent: true }
+        : this.laneOf([action.task], action.kind === 'trim');
+    const running = this.inTurn([action.task], () => this.act([action], lane, onOutcome));
+    this.track(this.around.workers.unlessStalled(running, lane.devices));
+    return running;
+  }
+
+  tell(message: Message): void {
+    const { task, notice, report } = message;
+    const lane = this.laneOf([task], true);
+    const leaving = notice && this.inTurn([task], () => this.around.workers.run(noticeJob, message, lane));
+    // Without a notice of its own it still waits, so that one task's events keep their order.
+    const turn = leaving ?? this.busy.get(pathOf(task.id));
+    const say = (): unknown => report && this.around.report(report);
+    this.track(turn ? within(NOTICE_WITHIN_MS, turn).finally(say) : Promise.resolve(say()));
+  }
+
+  /** Resolves once all that the guard has asked for is done, or stuck on a stalled disk. */
+  async settled(): Promise<void> {
+    while (this.unfinished.size > 0) {
+      await Promise.all(this.unfinished);
+    }
+  }
+
+  private async act(actions: FileAction[], lane: Lane, onOutcome: OnOutcome): Promise<void> {
+    const { workers, records } = this.around;
+    const orders = actions.map((action) => ({ action, record: records.get(pathOf(action.task.id)) }));
+    const failed = (error: unknown): Outcome[] => actions.map(({ task }) => ({ task, failure: messageOf(error) }));
+    const outcomes = orders.length > 0 ? await workers.run(actJob, orders, lane).catch(failed) : [];
+    for (const [position, { action, record }] of orders.entries()) {
+      const outcome = outcomes?.[position];
+      if (outcome?.record) {
+        records.replace(outcome.record, record);
+      }
+      if (outcome) {
+        this.takeIn(action, outcome);
+        onOutcome(action, outcome);
+      }
+    }
+  }
+
+  private takeIn(action: FileAction, outcome: Outcome): void {
+    const inventory = this.around.inventory();
+    if (!outcome.rehearsed) {
+      inventory.update(action.task.id, outcome.task);
+    }
+    if (outcome.failure !== undefined) {
+      inventory.invalidate(action.task.id);
+    }
+    const report = this.repeats.toReport(action, outcome);
+    if (report?.type === 'task.trimmed' && outcome.task && !outcome.rehearsed) {
+      const text = `trimmed by ${formatBytes(report.freedBytes ?? 0)}: ${report.reason}. Only the middle of its logs, or their oldest rotations, went.`;
+      this.tell({ task: outcome.task, report, notice: outcome.task.isFiles ? undefined : { text } });
+    } else if (report) {
+      this.around.report(report);
+    }
+  }
+
+  private laneOf(tasks: readonly Task[], isUrgent: boolean): Lane {
+    const devices = new Set(tasks.flatMap(({ usage }) => usage.map(({ device }) => device)));
+    return { devices: devices.size > 0 ? [...devices] : this.around.roots.lanesOf(tasks[0]?.id.root ?? ''), isUrgent };
+  }
+
+  /** Two workers on one task could each take the other's staged files for an interrupted truncation's. */
+  private inTurn(tasks: readonly Task[], work: () => Promise<unknown>): Promise<void> {
+    const paths = tasks.map(({ id }) => pathOf(id));
+    const earlier = paths.flatMap((path) => this.busy.get(path) ?? []);
+    const started = earlier.length > 0 ? Promise.allSettled(earlier).then(work) : work();
+    const turn: Promise<void> = started
+      .then(() => undefined)
+      .finally(() => {
+        for (const path of paths.filter((one) => this.busy.get(one) === turn)) {
+          this.busy.delete(path);
+        }
+      });
+    for (const path of paths) {
+      this.busy.set(path, turn);
+    }
+    return turn;
+  }
+
+  private track(work: Promise<unknown>): void {
+    const tracked = work.catch(() => undefined).finally(() => this.unfinished.delete(tracked));
+    this.unfinished.add(tracked);
+  }
+}
+
+/** Of one kind each, and small enough that every worker gets some. */
+function* batchesOf(actions: readonly FileAction[], width: number): Generator<FileAction[]> {
+  let batch: FileAction[] = [];
+  for (const action of actions) {
+    const [first] = batch;
+    if (
+      first &&
+      (first.kind !== action.kind || batch.length >= Math.min(BATCH_SIZES[first.kind], actions.length / width))
+    ) {
+      yield batch;
+      batch = [];
+    }
+    batch.push(action);
+  }
+  yield batch;
+}

@@ -1,0 +1,128 @@
+/** What the executor asks of the disk workers. Each action is checked again here, just before it is done. */
+import { appendToLog, appendToWatchedLog, leaveBesideLogs } from '../../actions/notice.js';
+import { removeParent } from '../../actions/remove.js';
+import { defineJob } from '../../inventory/workers.js';
+import { isOpen, rootOf } from '../../layouts/places.js';
+import { diskSpace } from '../../linux/disks.js';
+import { syncFilesystem } from '../../linux/sync.js';
+import type { FileAction, Message, Outcome } from '../../model/action.js';
+import type { TaskRecord } from '../../model/record.js';
+import type { Space } from '../../model/snapshot.js';
+import { type Address, hasEnded, join, type Task } from '../../model/task.js';
+import { standingOf } from '../../policy/limits.js';
+import type { Context } from '../../tasks/context.js';
+import { inspect } from '../../tasks/inspect.js';
+import { measureTask } from '../../tasks/task-files.js';
+import { messageOf } from '../../text/errors.js';
+import { again, outcomeOf, perform } from './live.js';
+import { rehearse } from './rehearsal.js';
+
+export interface Order {
+  readonly action: FileAction;
+  readonly record?: TaskRecord;
+}
+
+/** Each outcome has a record only if it has changed. The list is short if the disk stalled, and the rest was called off. */
+export const actJob = defineJob('act', (context, orders: readonly Order[]): Outcome[] => {
+  const outcomes: Outcome[] = [];
+  for (const order of orders) {
+    const outcome = carryOut(context, order);
+    const record = outcome.record === order.record ? undefined : outcome.record;
+    // An action that was called off has not failed. The next pass takes up what it left.
+    outcomes.push({ ...outcome, record, failure: context.isCalledOff() ? undefined : outcome.failure });
+    if (context.isCalledOff()) {
+      break;
+    }
+  }
+  return outcomes;
+});
+
+/** A full or read-only disk must not stop a kill from being reported, and the event says the same. */
+export const noticeJob = defineJob('leave a notice', (context, { task, record, notice }: Message): void => {
+  try {
+    const places = context.placesOf(task.id);
+    const layout = places[0]?.layout;
+    const nowMs = context.clock.wallMs();
+    if (!layout || !notice) {
+      return;
+    }
+    if (notice.through) {
+      appendToWatchedLog(layout, notice, nowMs);
+    } else if (notice.file !== undefined) {
+      appendToLog(measureTask(places, { ...record, hurry: true }).measured, notice, nowMs);
+    } else {
+      leaveBesideLogs(measureTask(places, { ...record, hurry: true }).measured, notice.text, nowMs);
+    }
+  } catch {
+    return;
+  }
+});
+
+/** For each: true if it is gone, false if it stays, or why removing it failed. */
+export const removeParentsJob = defineJob('remove parents', (context, parents: readonly Address[]) =>
+  parents.map(({ root, parent, name }): boolean | 'in use' | { failure: string } => {
+    const first = context.layouts.find((layout) => layout.root.path === root);
+    try {
+      if (!first || context.isRehearsing() || first.isActive?.(join(parent, name))) {
+        return 'in use';
+      }
+      const removed = (first.peers ?? [first]).filter(isOpen).map((layout) => removeParent({ layout, parent, name }));
+      return removed.every(Boolean);
+    } catch (error) {
+      return { failure: messageOf(error) };
+    }
+  }),
+);
+
+/** With `settles`, blocks that have been freed are first made to show, which can take seconds. */
+export const spaceJob = defineJob(
+  'measure a disk',
+  (context, { path, settles }: { path: string; settles: boolean }): Space | undefined => {
+    try {
+      const layout = context.layouts.find(({ root }) => root.path === path);
+      const dir = settles && layout ? rootOf(layout) : undefined;
+      if (dir) {
+        syncFilesystem(dir);
+      }
+      return diskSpace(path);
+    } catch {
+      return undefined;
+    }
+  },
+);
+
+function carryOut(context: Context, { action, record }: Order): Outcome {
+  const isRehearsal = context.isRehearsing();
+  context.processes.beginRound();
+  // A removal asks about writers itself, and holds what it has asked.
+  const before = inspect(context, { address: action.task.id, record, thorough: action.kind !== 'remove' });
+  if (!before || !isStillRight(action, before.task)) {
+    return outcomeOf(before);
+  }
+  try {
+    return isRehearsal ? { ...rehearse(action, before), rehearsed: true } : perform(context, action, before);
+  } catch (error) {
+    return { ...outcomeOf(again(context, before)), failure: messageOf(error) };
+  }
+}
+
+/** Whether the task is still the one that the action was decided for, and still as it was in what matters. */
+function isStillRight(action: FileAction, now: Task): boolean {
+  const then = action.task;
+  if (now.state === 'unknown' || now.watchOnly || (now.id.born !== then.id.born && !then.isFiles)) {
+    return false;
+  }
+  if (action.kind === 'recover') {
+    return now.interrupted;
+  }
+  if (now.held && (action.kind === 'seal' || !action.despiteHold || (action.kind === 'remove' && !then.held))) {
+    return false;
+  }
+  if (action.kind === 'trim') {
+    return action.goal !== 'limits' || standingOf(now).level === 'over';
+  }
+  // A file dated in the future hides every other mtime, so the size is compared too.
+  const isUnchanged = hasEnded(now) && now.finishedAtMs <= action.task.finishedAtMs && now.sizeBytes === then.sizeBytes;
+  // What an interrupted truncation left may be the original of a log, and is for `recover` alone to touch.
+  return isUnchanged && (action.kind === 'remove' || !(now.interrupted || now.problem));
+}

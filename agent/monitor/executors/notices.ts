@@ -1,0 +1,101 @@
+/** What a running task's owner is told, and where they will look for it. */
+import { credentialsOf, isForAppending } from '../../linux/proc.js';
+import type { Cause, Notice, Warn } from '../../model/action.js';
+import type { Config } from '../../model/config.js';
+import { nameOf, type TaskFile } from '../../model/measurement.js';
+import { orderOf, type Process, type Processes } from '../../model/process.js';
+import type { Task } from '../../model/task.js';
+import { resolveSettings } from '../../policy/settings.js';
+import { sizeOf } from '../../policy/sizes.js';
+import type { Inspection } from '../../tasks/inspect.js';
+import { isOpenFile } from '../../tasks/proof.js';
+
+const FATES = { kill: 'the task is killed', trim: 'its logs are trimmed', warn: 'nothing more is done' };
+
+export function warningText({ task, cause, isOver }: Warn, config: Config): string {
+  if (isOver) {
+    return `over its limit: ${cause.reason}. ${adviceOn(cause, task, config)}`;
+  }
+  return `warning: ${cause.reason}. Past the limit, ${FATES[task.settings.onLimit]}. ${adviceOn(cause, task, config)}`;
+}
+
+export function killText(cause: Cause, task: Task, config: Config): string {
+  return `killed: ${cause.reason}. ${adviceOn(cause, task, config)}`;
+}
+
+/** In `tasklogs.txt`. Where there can be none, in the error log, if that cannot overwrite or be overwritten. */
+export function whileRunning(inspection: Inspection, text: string, processes: Processes): Notice | undefined {
+  const { task, claims } = inspection;
+  if (task.watchOnly) {
+    return undefined;
+  }
+  if (!task.isFiles) {
+    return { text };
+  }
+  const log = errorLog(
+    inspection,
+    undefined,
+    claims.map(({ process }) => process),
+    processes,
+  );
+  const writers = claims
+    .flatMap(({ process }) => processes.openFiles(process.pid))
+    .filter((open) => log && isOpenFile(open, log));
+  return log && !log.watchedPath && writers.length > 0 && writers.every(isForAppending)
+    ? { text, file: nameOf(log) }
+    : undefined;
+}
+
+/** At the end of the error log. It is worked out before the kill, while the processes still show which that is. */
+export function afterKill(
+  inspection: Inspection,
+  cause: Cause,
+  offenders: readonly Process[],
+  processes: Processes,
+): Omit<Notice, 'text'> | undefined {
+  const log = errorLog(inspection, cause.file, offenders, processes);
+  const users = log?.watchedPath === undefined ? [] : offenders.flatMap(({ pid }) => credentialsOf(pid) ?? []);
+  const user = users.find(({ uid }) => uid !== 0) ?? users[0];
+  if (log?.watchedPath !== undefined) {
+    return user && { through: { path: log.watchedPath, user } };
+  }
+  return log && { file: nameOf(log) };
+}
+
+function errorLog(
+  { measured, places, claims }: Inspection,
+  offending: string | undefined,
+  writers: readonly Process[],
+  processes: Processes,
+): TaskFile | undefined {
+  const layout = places[0]?.layout;
+  const logs = measured.files.filter(({ role, name }) => role === 'log' && !name.startsWith('prelaunch.'));
+  const named = (name: string | undefined): TaskFile | undefined => logs.find((log) => nameOf(log) === name);
+  const job = claims[0] && layout?.jobs?.jobOf(claims[0].process, processes);
+  const newestFirst = [...writers].sort((a, b) => orderOf(b) - orderOf(a));
+  const errorOutputs =
+    job === undefined
+      ? newestFirst.flatMap(({ outputs }) => outputs.filter(({ descriptor }) => descriptor.endsWith('/2')))
+      : (layout?.jobs?.outputsOf(job, processes) ?? []);
+  const byOutput = errorOutputs.flatMap((open) => logs.find((log) => isOpenFile(open, log)) ?? [])[0];
+  // Where unrelated programs may share the directory, another one's `.err` is not this one's.
+  const anyErr = layout?.isByConvention ? undefined : logs.find(({ name }) => name.endsWith('.err'));
+  const largest = logs.toSorted((a, b) => sizeOf(b.stat) - sizeOf(a.stat))[0];
+  const byName = named('stderr') ?? named(offending?.replace(/\.\w+$/, '.err'));
+  return (layout?.isByConvention && byOutput ? byOutput : byName) ?? byOutput ?? anyErr ?? named(offending) ?? largest;
+}
+
+/** Where the limit comes from, and so what to change. */
+function adviceOn({ setting, file }: Cause, task: Task, config: Config): string {
+  const isLog = file === undefined || file !== task.largestOther;
+  const remedy = isLog ? 'Log less' : `Write ${file} outside the log directory`;
+  if (setting !== 'fileLimit' && setting !== 'allFilesLimit') {
+    return `${isLog ? 'Write less here' : remedy}, or ask the node's operator for a larger disk.`;
+  }
+  const source = resolveSettings(config, task.who).sources[setting];
+  const times = task.attempts > 1 ? `, times ${task.attempts} attempts` : '';
+  if (source.startsWith('the job')) {
+    return `${remedy}, or raise the limit, which is ${source}${times}.`;
+  }
+  return `${remedy}, or ask the node's operator to raise ${source === 'default' ? `task.${setting}` : source}${times}.`;
+}

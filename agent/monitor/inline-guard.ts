@@ -1,0 +1,47 @@
+/** The third step without the guard's thread, for `sweep` and the library: it looks once, and waits for its kills to end. */
+import { setTimeout } from 'node:timers/promises';
+import type { Kill } from '../model/action.js';
+import { pathOf, type RunningTask, type Task } from '../model/task.js';
+import { Context, type Setup } from '../tasks/context.js';
+import { inspect } from '../tasks/inspect.js';
+import type { Agent } from './agent.js';
+import { Enforcer, type Outlet } from './executors/enforcer.js';
+import { killRunningTasksOverLimit } from './steps.js';
+
+export async function enforceInline(agent: Agent, setup: Setup, outlet: Outlet, given?: Kill): Promise<Task[]> {
+  const running = [...agent.inventory.cache.active].filter((task): task is RunningTask => task.state === 'running');
+  // What a task has been told is the enforcer's to weigh, so here every task counts as told nothing.
+  const hasWork = (task: RunningTask): boolean =>
+    (task.who.requests ?? task.who.unreadable) !== undefined ||
+    killRunningTasksOverLimit({ tasks: [{ ...task, guard: 'watching' }] }).length > 0;
+  const tasks = given ? [given.task] : running.filter(hasWork);
+  if (tasks.length === 0) {
+    return [];
+  }
+  const context = new Context(setup, agent.clock);
+  try {
+    const enforcer = new Enforcer(context, outlet, (process) =>
+      running
+        .filter(({ processes }) =>
+          processes.some(({ pid, startTicks }) => pid === process.pid && startTicks === process.startTicks),
+        )
+        .map(({ id }) => pathOf(id)),
+    );
+    for (const { id } of tasks) {
+      const inspection = inspect(context, {
+        address: id,
+        record: agent.memory.records.get(pathOf(id)),
+        thorough: true,
+      });
+      if (inspection) {
+        enforcer.enforce(inspection, undefined, given);
+      }
+    }
+    for (enforcer.advance(); enforcer.newestKillMs !== undefined; enforcer.advance()) {
+      await setTimeout(1);
+    }
+    return tasks;
+  } finally {
+    context.close();
+  }
+}

@@ -1,0 +1,131 @@
+/** Runs the fourth step in rounds, each on what the one before has really freed, and reports what is still not met. */
+import type { Refresh } from '../inventory/inventory.js';
+import type { Action, FileAction, Kill, Remove } from '../model/action.js';
+import type { Report } from '../model/event.js';
+import type { Disk } from '../model/snapshot.js';
+import { describeShortage, floorsOf, type Shortage, shortages, usageOn } from '../policy/shortage.js';
+import { formatDuration } from '../text/format.js';
+import type { Agent } from './agent.js';
+import type { DiskWatch } from './disk-watch.js';
+import type { Pass } from './pass.js';
+import { removeOldFilesToControlCumulativeUsage } from './steps.js';
+
+const MAX_ROUNDS = 100;
+/** Under a shipper every task has a reader. After this many rounds, no more are spared for that. */
+const SPARING_ROUNDS = 32;
+/** The first evictions for a floor take at most this much of a disk, in case they gain it nothing. */
+const TRIAL_SHARE = 0.02;
+
+export interface Means {
+  readonly agent: Agent;
+  readonly diskWatch: DiskWatch;
+  readonly refresh: Refresh;
+  remove(actions: Remove[]): Promise<void>;
+  kill(action: Kill): Promise<void>;
+}
+
+export async function relieve(pass: Pass, means: Means): Promise<void> {
+  const { agent, diskWatch } = means;
+  const evictedFrom = new Set<number>();
+  const remeasured = new Set<number>();
+  for (let round = 0; round < MAX_ROUNDS; round++) {
+    const actions = removeOldFilesToControlCumulativeUsage(pass.snapshot(), agent.config, pass.isSpent);
+    const [first] = actions;
+    if (!first) {
+      return;
+    }
+    const disk = first.kind === 'remove' ? floorDiskOf(pass, agent, first) : undefined;
+    if (disk && !remeasured.has(disk.device)) {
+      remeasured.add(disk.device);
+      // An old task may have come back unseen, and be the one that should pay.
+      if (await diskWatch.remeasure(disk, 'eviction', means.refresh)) {
+        continue;
+      }
+    }
+    const taken = disk && !evictedFrom.has(disk.device) ? trialOf(actions, disk) : actions;
+    taken.forEach((action) => pass.spend(action));
+    if (first.kind === 'kill') {
+      await means.kill(first);
+    } else if (first.kind !== 'remove') {
+      await pass.run(taken.filter(isFileAction));
+    } else {
+      const removals = taken
+        .filter((action) => action.kind === 'remove')
+        .map(
+          (action): Remove =>
+            round >= SPARING_ROUNDS && action.ifRead === 'spare' ? { ...action, ifRead: 'empty' } : action,
+        );
+      const freeBefore = disk?.freeBytes;
+      await (disk ? diskWatch.evictAndCheck(pass, disk, () => means.remove(removals)) : means.remove(removals));
+      if (disk && pass.disk(disk.device)?.freeBytes !== freeBefore) {
+        evictedFrom.add(disk.device);
+      }
+    }
+    await diskWatch.measure(pass);
+  }
+}
+
+export function reportPressure(pass: Pass, { config, memory }: Agent, report: (report: Report) => void): void {
+  for (const shortage of shortages(pass.snapshot(), config.node)) {
+    const { setting, disk, actual, limit } = shortage;
+    const pressure = {
+      setting,
+      path: disk?.path,
+      reason: `${describeShortage(shortage)}; ${whyUnmet(shortage, config.node.guaranteeFor)}`,
+    };
+    const sizes = setting === 'minFreeInodes' ? {} : { sizeBytes: actual, limitBytes: limit };
+    pass.pressure.push(pressure);
+    pass.conditions.raise({ type: 'node.pressure', ...pressure, ...sizes }, `pressure ${setting} ${disk?.path ?? ''}`);
+  }
+  const disks = pass.snapshot().disks.map(({ path }) => path);
+  for (const earlier of memory.last?.pressure ?? []) {
+    const { setting, path } = earlier;
+    if (pass.pressure.some((still) => still.setting === setting && still.path === path)) {
+      continue;
+    }
+    if (path !== undefined && !disks.includes(path) && config.roots.some((root) => root.path === path)) {
+      // A disk that cannot be seen has not been seen to recover.
+      pass.pressure.push(earlier);
+      pass.conditions.keys.add(`pressure ${setting} ${path}`);
+    } else {
+      report({
+        type: 'node.recovered',
+        setting,
+        path,
+        reason: `${setting} is met again${path ? ` on the disk of ${path}` : ''}`,
+      });
+    }
+  }
+}
+
+function whyUnmet({ outOfReach, disk }: Shortage, guaranteeFor: number): string {
+  if (outOfReach) {
+    return 'other data fills it, and removing every log would not be enough';
+  }
+  if (disk?.gainsNothing) {
+    return 'removing logs has gained it nothing, as under a snapshot, so no more are removed for now';
+  }
+  return `what is left is running, held, younger than the guaranteeFor of ${formatDuration(guaranteeFor)}, or cannot be removed`;
+}
+
+/** The disk whose floor an eviction is for. */
+function floorDiskOf(pass: Pass, { config }: Agent, { task, cause }: Remove): Disk | undefined {
+  const snapshot = pass.snapshot();
+  const disks = cause.setting === 'cumulativeLimit' ? [] : snapshot.disks.filter((disk) => usageOn(task, disk));
+  const isShort = (disk: Disk): boolean =>
+    floorsOf(snapshot, config.node, disk).some(({ actual, limit }) => actual < limit);
+  return disks.find(isShort) ?? disks[0];
+}
+
+function trialOf(actions: readonly Action[], disk: Disk): Action[] {
+  let bytes = 0;
+  const enough = actions.findIndex(({ task }) => {
+    bytes += usageOn(task, disk)?.bytes ?? 0;
+    return bytes >= disk.totalBytes * TRIAL_SHARE;
+  });
+  return actions.slice(0, enough < 0 ? undefined : enough + 1);
+}
+
+function isFileAction(action: Action): action is FileAction {
+  return action.kind !== 'warn' && action.kind !== 'kill';
+}

@@ -1,0 +1,67 @@
+/** One task's events. Namesakes, in other jobs or at other times, each keep their own. */
+import { readJournal } from '../events/journal.js';
+import type { AgentEvent } from '../model/event.js';
+import { longestPlainRun } from '../tasks/names.js';
+import { printable } from '../text/printable.js';
+import { ambiguous } from './survey.js';
+
+const MAX_EVENTS = 200;
+/** File times are a tick behind the clock that stamps events. */
+const BIRTH_SLACK_MS = 1000;
+
+/** A task as events and links name it. */
+export interface TaskKey {
+  readonly path: string;
+  readonly born?: number;
+}
+
+/** With no `born`, the story of the last task that was at the path. */
+export async function storyOf(stateDir: string, { path, born }: TaskKey): Promise<AgentEvent[]> {
+  const containing = longestPlainRun(path.slice(path.lastIndexOf('/') + 1));
+  return ownEvents(await read(stateDir, containing, (event) => event.path === path && event.task !== undefined), born);
+}
+
+/** For a task that is no longer on disk. Throws if the name could mean several. */
+export async function storyCalled(stateDir: string, name: string): Promise<AgentEvent[]> {
+  const wanted = name.replace(/\/+$/, '');
+  const isAbout = ({ task, path = '', attempts = [] }: AgentEvent): boolean => {
+    const isItsFile = wanted.startsWith(`${path}/`) || (path.endsWith('*') && wanted.startsWith(path.slice(0, -1)));
+    const isItsPath = path === wanted || (wanted.includes('/') && path.endsWith(`/${wanted}`)) || isItsFile;
+    return task !== undefined && (isItsPath || [task, printable(task), ...attempts].includes(wanted));
+  };
+  const containing = wanted.startsWith('/') ? '' : longestPlainRun(wanted);
+  const paths = [...new Set((await read(stateDir, containing, isAbout)).map(({ path = '' }) => path))];
+  if (paths.length > 1) {
+    throw ambiguous(name, paths.reverse());
+  }
+  return paths[0] === undefined ? [] : storyOf(stateDir, { path: paths[0] });
+}
+
+async function read(
+  stateDir: string,
+  containing: string,
+  isWanted: (event: AgentEvent) => boolean,
+): Promise<AgentEvent[]> {
+  const events: AgentEvent[] = [];
+  for await (const event of readJournal(stateDir, { containing })) {
+    if (isWanted(event) && events.push(event) > 10 * MAX_EVENTS) {
+      events.shift();
+    }
+  }
+  return events;
+}
+
+/** Where an event does not say when its task was born, a removal is what parts one story from the next. */
+function ownEvents(events: AgentEvent[], born: number | undefined): AgentEvent[] {
+  const wanted = born ?? events.at(-1)?.born;
+  const isRemoval = ({ type, dryRun }: AgentEvent): boolean =>
+    !dryRun && (type === 'logs.retired' || type === 'logs.evicted');
+  const lastRemoval = events.findLastIndex((event, position) => isRemoval(event) && position < events.length - 1);
+  const isOwn = (event: AgentEvent, position: number): boolean => {
+    if (event.born) {
+      return event.born === wanted;
+    }
+    return position > lastRemoval && Date.parse(event.time) >= (wanted ?? 0) - BIRTH_SLACK_MS;
+  };
+  return events.filter(isOwn).slice(-MAX_EVENTS);
+}

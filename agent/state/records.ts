@@ -1,0 +1,179 @@
+/** The one owner of task records. It drops one only on proof that its task is gone. */
+import fs from 'node:fs/promises';
+import { ANY_BIRTH, type TaskRecord } from '../model/record.js';
+import { parseState } from './files.js';
+import { taskRecord } from './last-pass.js';
+import type { StateWriter } from './writer.js';
+
+export const RECORDS_FILE = 'tasks.jsonl';
+const SPARE_LINES = 10_000;
+const LINES_PER_WRITE = 2000;
+
+/** Those of running tasks change with every pass, and are saved with it. The rest are appended to a file as they change. */
+export class RecordStore {
+  private readonly records = new Map<string, TaskRecord>();
+  private readonly runningPaths = new Set<string>();
+  private unwritten: string[] = [];
+  private lines = 0;
+  private mustRewrite = false;
+
+  /** Without a writer, as for a report or a dry run, it only reads. */
+  constructor(private readonly writer: StateWriter | undefined) {}
+
+  /** `running` is from the last pass. With `containing`, lines that have none of those texts are not read. */
+  load(text: string, running: readonly TaskRecord[], containing: readonly string[] = ['']): void {
+    const learned = [...this.records.values()];
+    for (const [line] of text.matchAll(/[^\n]+/g)) {
+      this.lines++;
+      const record = containing.some((part) => line.includes(part))
+        ? taskRecord.safeParse(parseState(line)).data
+        : undefined;
+      if (record && Object.keys(record).length === 2) {
+        this.records.delete(record.path);
+      } else if (record) {
+        this.keep(record);
+      }
+      for (const name of record?.attempts ?? []) {
+        this.keep({
+          path: record?.path.replace(/[^/]*$/, name) ?? '',
+          birthMs: ANY_BIRTH,
+          emptiedMs: record?.emptiedMs,
+        });
+      }
+    }
+    for (const record of running) {
+      const known = this.records.get(record.path);
+      const isSameTask = known?.birthMs === record.birthMs;
+      // The task may have ended, and been put in the file, after that pass.
+      if (!isSameTask || (known.seenMs ?? 0) <= (record.seenMs ?? 0)) {
+        this.keep({ ...(isSameTask ? known : {}), run: { newest: 0 }, ...record });
+      }
+    }
+    for (const record of learned) {
+      this.merge(record);
+    }
+  }
+
+  get(path: string): TaskRecord | undefined {
+    return this.records.get(path);
+  }
+
+  get size(): number {
+    return this.records.size;
+  }
+
+  all(): Iterable<TaskRecord> {
+    return this.records.values();
+  }
+
+  running(): TaskRecord[] {
+    return [...this.runningPaths].flatMap((path) => this.records.get(path) ?? []);
+  }
+
+  /** For what was worked out from `basis`. It is dropped if the guard has had newer word since. */
+  replace(record: TaskRecord, basis: TaskRecord | undefined): void {
+    if (this.records.get(record.path) === basis) {
+      this.change(record);
+    }
+  }
+
+  /** For the guard's word, which may lack what was known before it met the task. */
+  merge(record: TaskRecord): void {
+    const known = this.records.get(record.path);
+    if (!known || (known.birthMs !== record.birthMs && !known.isFiles)) {
+      this.change(record);
+      return;
+    }
+    const logs = [...new Set([...(known.logs ?? []), ...(record.logs ?? [])])];
+    this.change({
+      ...record,
+      birthMs: known.birthMs,
+      seenMs: Math.max(known.seenMs ?? 0, record.seenMs ?? 0) || undefined,
+      facts: record.run?.newest ? record.facts : (record.facts ?? known.facts),
+      logs: logs.length > 0 ? logs : undefined,
+    });
+  }
+
+  drop(path: string): void {
+    const record = this.records.get(path);
+    this.records.delete(path);
+    this.runningPaths.delete(path);
+    // A directory's birth time keeps its record from a later task of that name. Files need a line that ends theirs.
+    if (record?.isFiles) {
+      this.append({ path, birthMs: record.birthMs });
+    }
+  }
+
+  /** Resolves to the failure, if there is one. What cannot be written now is written with the whole file next time. */
+  async flush(): Promise<Error | undefined> {
+    const isBloated = this.lines > 2 * this.records.size + SPARE_LINES;
+    if (!this.writer || (this.unwritten.length === 0 && !isBloated && !this.mustRewrite)) {
+      return undefined;
+    }
+    const failure = await this.writer.enqueue(RECORDS_FILE, (file) =>
+      isBloated || this.mustRewrite ? this.rewrite(file) : this.appendTo(file),
+    );
+    this.mustRewrite ||= failure !== undefined;
+    return failure;
+  }
+
+  private change(record: TaskRecord): void {
+    this.keep(record);
+    if (!record.run) {
+      this.append(record);
+    }
+  }
+
+  private keep(record: TaskRecord): void {
+    this.records.set(record.path, record);
+    if (record.run) {
+      this.runningPaths.add(record.path);
+    } else {
+      this.runningPaths.delete(record.path);
+    }
+  }
+
+  private append(record: TaskRecord): void {
+    if (this.unwritten.length > this.records.size + SPARE_LINES) {
+      this.unwritten = [];
+      this.mustRewrite = true;
+    } else if (this.writer) {
+      this.unwritten.push(lineOf(record));
+    }
+  }
+
+  private async appendTo(file: string): Promise<void> {
+    const lines = this.unwritten;
+    this.unwritten = [];
+    this.lines += lines.length;
+    // The first newline ends a line that a crash or a full disk cut short.
+    await fs.appendFile(file, `\n${lines.join('')}`, { mode: 0o644 });
+  }
+
+  private async rewrite(file: string): Promise<void> {
+    this.unwritten = [];
+    this.mustRewrite = false;
+    this.lines = this.records.size;
+    await fs.writeFile(`${file}.new`, this.chunks(), { mode: 0o644 });
+    await fs.rename(`${file}.new`, file);
+  }
+
+  private *chunks(): Generator<string> {
+    const records = [...this.records.values()];
+    for (let start = 0; start < records.length; start += LINES_PER_WRITE) {
+      yield records
+        .slice(start, start + LINES_PER_WRITE)
+        .map(lineOf)
+        .join('');
+    }
+  }
+}
+
+/** What is about processes means nothing after a reboot, and is saved only with a pass, which says which boot it was in. */
+export function withoutProcesses(record: TaskRecord): TaskRecord {
+  return { ...record, run: undefined, told: undefined, descriptors: undefined };
+}
+
+function lineOf(record: TaskRecord): string {
+  return `${JSON.stringify(withoutProcesses(record))}\n`;
+}

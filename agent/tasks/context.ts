@@ -1,0 +1,160 @@
+/** What one thread needs in order to look at tasks: the roots held open, the processes, and the operator's controls. */
+import { createLayouts } from '../layouts/create.js';
+import { holdRoot, isOpen, rootOf } from '../layouts/places.js';
+import { Dir } from '../linux/dir.js';
+import { locationOf, realPath } from '../linux/mounts.js';
+import { ProcessTable } from '../linux/process-table.js';
+import type { Clock } from '../model/clock.js';
+import type { Config, TaskSettings } from '../model/config.js';
+import type { FileStat } from '../model/file.js';
+import type { Layout } from '../model/layout.js';
+import type { Place } from '../model/measurement.js';
+import type { Address, Identity } from '../model/task.js';
+import type { Jump } from '../policy/clock-jumps.js';
+import { resolveSettings, settingsKey } from '../policy/settings.js';
+import { Controls } from '../state/controls.js';
+
+/** A root that has been checked, and that this agent may use. */
+export interface UsableRoot {
+  readonly path: string;
+  /** Which directory was checked. Empty for a root that is only watched. */
+  readonly identity: string;
+  readonly devices: ReadonlyMap<string, number>;
+}
+
+/** Plain data, from which every thread makes the same context. */
+export interface Setup {
+  /** The same for two setups that are alike. */
+  readonly key: string;
+  readonly config: Config;
+  /** Counts reloads, since a copy of `config` cannot be told from another. */
+  readonly configVersion: number;
+  readonly roots: readonly UsableRoot[];
+  readonly jumps: readonly Jump[];
+  /** `report` is for commands that any user may run, and on whose word nothing is done. */
+  readonly mode: 'enforce' | 'dry run' | 'report';
+}
+
+const MAX_SHARED_SETTINGS = 1000;
+
+export function setupOf(parts: Omit<Setup, 'key'>): Setup {
+  const { configVersion, roots, jumps } = parts;
+  const key = JSON.stringify([
+    configVersion,
+    roots.map(({ path, identity, devices }) => [path, identity, [...devices]]),
+    jumps,
+  ]);
+  // Hooks may hold secrets, and are no other thread's business.
+  return { ...parts, key, config: { ...parts.config, hooks: [] } };
+}
+
+export class Context {
+  readonly processes = new ProcessTable();
+  readonly controls: Controls;
+  layouts: Layout[];
+  private readonly held = new Map<Layout, string>();
+  private readonly settings = new Map<string, TaskSettings>();
+
+  constructor(
+    public setup: Setup,
+    readonly clock: Clock,
+    /** Whether the job in progress has been blocked for so long that what it planned is out of date. */
+    readonly isCalledOff: () => boolean = () => false,
+  ) {
+    this.controls = new Controls(setup.config.stateDir);
+    this.layouts = createLayouts(setup.config.roots);
+    this.holdRoots();
+  }
+
+  get config(): Config {
+    return this.setup.config;
+  }
+
+  get openLayouts(): Layout[] {
+    return this.layouts.filter(isOpen);
+  }
+
+  update(setup: Setup): void {
+    if (setup.configVersion !== this.setup.configVersion) {
+      this.close();
+      this.layouts = createLayouts(setup.config.roots);
+      this.settings.clear();
+    }
+    this.setup = setup;
+    this.holdRoots();
+  }
+
+  /** It is asked just before each action, so that a pause takes effect at once. */
+  isRehearsing(): boolean {
+    return this.setup.mode !== 'enforce' || this.config.rehearse || this.controls.isPaused(this.clock.wallMs());
+  }
+
+  /** Every place that a task may have. Throws if none can be reached: the task is then unknown, and not gone. */
+  placesOf({ root, parent, name, members }: Address): Place[] {
+    const layout = this.layouts.find((one) => one.root.path === root);
+    const layouts = layout ? (layout.peers ?? [layout]).filter(isOpen) : [];
+    if (!layout || layouts.length === 0) {
+      throw new Error(`the root ${root} cannot be used now`);
+    }
+    if (layout.shape === 'files') {
+      return [{ layout, parent, name, files: members }];
+    }
+    return layouts.flatMap((one) => [name, ...(members ?? [])].map((entry) => ({ layout: one, parent, name: entry })));
+  }
+
+  /** Tasks that resolve alike share one object. */
+  settingsFor(who: Identity): TaskSettings {
+    if (this.settings.size > MAX_SHARED_SETTINGS) {
+      this.settings.clear();
+    }
+    const key = settingsKey(this.config, who);
+    const settings = this.settings.get(key) ?? resolveSettings(this.config, who).settings;
+    this.settings.set(key, settings);
+    return settings;
+  }
+
+  close(): void {
+    for (const layout of this.layouts) {
+      holdRoot(layout);
+    }
+    this.held.clear();
+  }
+
+  private holdRoots(): void {
+    for (const layout of this.layouts) {
+      const usable = this.setup.roots.find(({ path }) => path === layout.root.path);
+      const key = usable && `${usable.identity} ${[...usable.devices].join()}`;
+      if (key === this.held.get(layout)) {
+        continue;
+      }
+      holdRoot(layout);
+      this.held.delete(layout);
+      if (usable && key !== undefined && openRoot(layout, usable)) {
+        this.held.set(layout, key);
+      }
+    }
+  }
+}
+
+export function identityOfRoot({ device, inode, birthMs }: FileStat): string {
+  return `${device} ${inode} ${birthMs}`;
+}
+
+/** False if the path no longer leads to the directory that was checked. The next check reports why. */
+function openRoot(layout: Layout, { path, identity, devices }: UsableRoot): boolean {
+  const linked = layout.followLink ? layout.root.localDirs.map((local) => `${local}/userlogs`) : [];
+  const realPaths = [path, ...linked].map((base) => realPath(base).replace(/\/?$/, '/'));
+  try {
+    const dir = layout.root.cleanup ? Dir.open(path) : undefined;
+    const location = dir && locationOf(`/proc/self/fd/${dir.fd}`, realPath(path));
+    holdRoot(layout, { dir, realPaths, location, devices });
+    const opened = rootOf(layout)?.self();
+    if (!opened || identityOfRoot(opened) === identity) {
+      return true;
+    }
+  } catch {
+    // It has gone since.
+  }
+  holdRoot(layout);
+  return false;
+}

@@ -1,0 +1,81 @@
+/** Which files are logs, where their names leave that open. */
+import { logRole, unrotated } from '../layouts/file-names.js';
+import type { Claim } from '../model/layout.js';
+import { type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
+import { sizeOf } from '../policy/sizes.js';
+import { isWritten, openTaskFile } from './open.js';
+
+const SNIFF_BYTES = 4096;
+/** Past this many in one task, only large files are read: a swarm of tiny ones has nothing to cut. */
+const MAX_SNIFFED = 256;
+const LARGE_BYTES = 65_536;
+const MAX_REMEMBERED = 10_000;
+const MAX_EVIDENCE = 64;
+
+/** By inode. The start of a log never changes. */
+const verdicts = new Map<string, boolean>();
+
+/** Gives the role of a log to the files whose content, twin or record shows that they are one. */
+export function admitLogs(measured: Measurement, seenAsLogs: readonly string[]): void {
+  const open = measured.files.filter((file) => file.mayBeLog);
+  if (open.length === 0) {
+    return;
+  }
+  const names = new Set(open.map(nameOf));
+  for (const [position, file] of open.entries()) {
+    const name = nameOf(file);
+    const isWorthReading = position < MAX_SNIFFED || file.stat.lengthBytes > LARGE_BYTES;
+    const isLikely = file.mayBeLog === 'if text' ? file.stat.lengthBytes > 0 : names.has(twinOf(name));
+    if (seenAsLogs.includes(name) || seenAsLogs.includes(unrotated(name))) {
+      file.role = logRole(file.name);
+    } else if (isLikely && isWorthReading && isText(file)) {
+      file.role = 'log';
+    }
+  }
+}
+
+/** The files that their use now shows to be logs: a process's output, or text that is being written past `fileLimit`. */
+export function newEvidence(measured: Measurement, claims: readonly Claim[], fileLimit: number): string[] {
+  const isShown = (file: TaskFile): boolean =>
+    claims.some((claim) => claim.file === file) || (sizeOf(file.stat) > fileLimit && isText(file) && isWritten(file));
+  return measured.files
+    .filter((file) => file.mayBeLog === 'on evidence' && file.role === 'other' && isShown(file))
+    .slice(0, MAX_EVIDENCE)
+    .map(nameOf);
+}
+
+/** The newest are kept. */
+export function withEvidence(known: readonly string[] = [], added: readonly string[] = []): string[] | undefined {
+  const names = [...new Set([...known, ...added])].slice(-MAX_EVIDENCE);
+  return names.length > 0 ? names : undefined;
+}
+
+function twinOf(name: string): string {
+  const isPaired = /\.(out|err)$/.test(name);
+  return isPaired ? name.slice(0, -3) + (name.endsWith('out') ? 'err' : 'out') : '';
+}
+
+function isText(file: TaskFile): boolean {
+  const { device, inode, birthMs, lengthBytes } = file.stat;
+  const key = `${device} ${inode} ${birthMs}`;
+  const known = birthMs > 0 && lengthBytes >= SNIFF_BYTES ? verdicts.get(key) : undefined;
+  if (known !== undefined) {
+    return known;
+  }
+  try {
+    using open = openTaskFile(file);
+    const [data] = open?.dataIn({ start: 0, end: lengthBytes }) ?? [];
+    const start = data && open?.read({ start: data.start, end: Math.min(data.end, data.start + SNIFF_BYTES) });
+    // A log that is written through `mmap` has zeros after its last line.
+    const verdict = open !== undefined && !/\0[^\0]|^\0/.test(start?.toString('latin1') ?? '');
+    if (verdicts.size > MAX_REMEMBERED) {
+      verdicts.clear();
+    }
+    if (start?.length === SNIFF_BYTES && start.at(-1) !== 0) {
+      verdicts.set(key, verdict);
+    }
+    return verdict;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,138 @@
+/** Logs that only a writer's descriptor leads to: unlinked ones, and those in a root that is only watched. */
+import path from 'node:path';
+import { isSamePlace, locateOpen, relativeTo } from '../layouts/places.js';
+import { isForWriting, openFileAt, positionOf } from '../linux/proc.js';
+import { isSameFile, statThrough } from '../linux/stat.js';
+import type { FileStat } from '../model/file.js';
+import type { Layout } from '../model/layout.js';
+import type { Measurement, Part, Place } from '../model/measurement.js';
+import type { OpenFile, Process, Processes } from '../model/process.js';
+import { sizeOf } from '../policy/sizes.js';
+import { addPart } from './measure.js';
+
+const MAX_DESCRIPTORS = 32;
+
+/** What descriptors that were noted earlier lead to now. Whoever uses one checks that it is still the task's. */
+export function reopen(descriptors: readonly string[] = []): OpenFile[] {
+  return descriptors.flatMap((descriptor) => openFileAt(descriptor) ?? []);
+}
+
+/** The files by which a process may be tied to a task of this layout. */
+export function logsOf(layout: Layout, process: Process, processes: Processes): readonly OpenFile[] {
+  return layout.logsOf?.(process, processes) ?? process.outputs;
+}
+
+/** Whether a place is found by its processes alone, and its disk is never asked. */
+export function isWatched({ layout, files }: Place): boolean {
+  return !layout.root.cleanup || (layout.jobs !== undefined && !files);
+}
+
+/**
+ * Adds those of `open` that are being written as logs of `places`, but that the measurement could not see: they have
+ * been unlinked, or are past the limit on entries. Returns their descriptors.
+ */
+export function addUnlinkedLogs(measured: Measurement, places: readonly Place[], open: readonly OpenFile[]): string[] {
+  const descriptors = new Set<string>();
+  for (const file of open.filter(({ unlinked }) => unlinked || measured.overflow)) {
+    const found = places.flatMap(({ layout }) => locateOpen(layout, file) ?? [])[0];
+    const place = found && places.find((one) => isSamePlace(one, found.place));
+    const stat = place && statThrough(file.descriptor);
+    if (!stat || stat.inode !== file.inode || stat.device !== file.device || stat.links > (measured.overflow ? 1 : 0)) {
+      continue;
+    }
+    const { folder, name } = split(found.rest);
+    if (!isLogByName(place.layout, folder, name, file) || !isForWriting(file)) {
+      continue;
+    }
+    descriptors.add(file.descriptor);
+    if (measured.files.some((known) => isSameFile(stat, known.stat))) {
+      continue;
+    }
+    const part = measured.parts.find((one) => isSamePlace(one, place)) ?? addPart(measured, place);
+    measured.files.push({ place: part, folder, name, role: 'log', stat, descriptor: file.descriptor });
+    if (stat.links === 0) {
+      measured.sizeBytes += sizeOf(stat);
+      part.allocatedBytes += stat.allocatedBytes;
+    }
+  }
+  return [...descriptors].slice(0, MAX_DESCRIPTORS);
+}
+
+/** The logs that this node's processes are writing for a place that is only watched. */
+export function findWatchedLogs(place: Place, processes: Processes): OpenFile[] {
+  const { layout } = place;
+  if (isJob(place)) {
+    return layout.jobs?.outputsOf(place.name, processes) ?? [];
+  }
+  const isHere = (file: OpenFile): boolean => {
+    const found = relativeTo(layout, file.path) === undefined ? undefined : locateOpen(layout, file);
+    if (!found || !isSamePlace(found.place, place)) {
+      return false;
+    }
+    const { folder, name } = split(found.rest);
+    return isLogByName(layout, folder, name, file);
+  };
+  return [...processes.all()]
+    .filter((process) => logsOf(layout, process, processes).some(isHere))
+    .flatMap(({ pid }) => processes.reread(pid) ?? [])
+    .flatMap((process) => logsOf(layout, process, processes).filter((file) => isHere(file) && isForWriting(file)));
+}
+
+/** Adds logs whose disk is not asked for more than it has cached. Returns the descriptors to measure them by next time. */
+export function addWatchedLogs(measured: Measurement, place: Place, open: readonly OpenFile[]): string[] {
+  const descriptors: string[] = [];
+  for (const file of open) {
+    const relative = relativeTo(place.layout, file.path);
+    const stat = relative === undefined ? undefined : watchedStat(file);
+    const known = measured.files.find(
+      (one) => one.watchedPath === file.path || (stat && stat.inode > 0 && isSameFile(stat, one.stat)),
+    );
+    if (!stat || (known && known.stat.lengthBytes >= stat.lengthBytes)) {
+      continue;
+    }
+    if (known?.watchedPath !== undefined) {
+      measured.files.splice(measured.files.indexOf(known), 1);
+      measured.sizeBytes -= sizeOf(known.stat);
+    } else if (known) {
+      continue;
+    }
+    const part: Part = measured.parts[0] ?? addPart(measured, place);
+    const name = path.basename(file.path);
+    measured.files.push({
+      place: part,
+      folder: '',
+      name,
+      role: 'log',
+      stat,
+      descriptor: file.descriptor,
+      watchedPath: file.path,
+    });
+    measured.sizeBytes += sizeOf(stat);
+    descriptors.push(file.descriptor);
+  }
+  return descriptors.slice(-MAX_DESCRIPTORS);
+}
+
+export function isJob({ layout, name, files }: Place): boolean {
+  return layout.jobs !== undefined && !files && /^\d+$/.test(name);
+}
+
+/** On a remote filesystem, a log is as long as its writer has got. */
+function watchedStat(file: OpenFile): FileStat | undefined {
+  if (file.inode !== 0) {
+    return statThrough(file.descriptor);
+  }
+  const bytes = positionOf(file);
+  const unknown = { mode: 0, uid: -1, gid: -1, device: 0, inode: 0, birthMs: 0, mtimeMs: 0, ctimeMs: 0 };
+  return { ...unknown, type: 'file', links: 1, isMount: false, lengthBytes: bytes, allocatedBytes: bytes };
+}
+
+/** A name that needs evidence has it when the file is a process's stdout or stderr. */
+function isLogByName(layout: Layout, folder: string, name: string, { descriptor }: OpenFile): boolean {
+  const role = layout.roleOf(folder, name);
+  return role === 'log' || ((role === 'on evidence' || role === 'if text') && /\/[12]$/.test(descriptor));
+}
+
+function split(rest: string): { folder: string; name: string } {
+  return { folder: path.dirname(rest).replace(/^\.$/, ''), name: path.basename(rest) };
+}
