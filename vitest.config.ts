@@ -16,6 +16,8 @@ const safetyOn = (kernel: string) => ({
 
 export default defineConfig({
   test: {
+    // Most tests wait for processes and timers, so more files than cores can run at a time.
+    maxWorkers: 3,
     projects: [
       suite('main', 'test/**/*.test.ts', ['test/cluster/**', 'test/browser/**', 'test/package/**'], 120_000),
       suite('cluster', 'test/cluster/*.test.ts', [], 900_000),

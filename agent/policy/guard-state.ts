@@ -1,7 +1,7 @@
 /** What the guard has done about a run, and so what is still news. */
 import type { GuardState } from '../model/task.js';
 
-export type Happening = 'passed warnAt' | 'passed its limit' | 'was signalled' | 'cannot be killed' | 'is dead';
+export type Happening = 'passed warnAt' | 'passed its limit' | 'was signalled' | 'cannot be killed';
 
 export interface Transition {
   readonly state: GuardState;
@@ -19,7 +19,5 @@ export function transition(state: GuardState, happening: Happening): Transition 
       return { state: 'killing', isNews: state !== 'killing' };
     case 'cannot be killed':
       return { state: 'unkillable', isNews: state !== 'unkillable' };
-    case 'is dead':
-      return { state: 'watching', isNews: true };
   }
 }

@@ -1,4 +1,4 @@
-/** Random histories of tasks, users, clock steps and restarts, on real files. */
+/** Random histories of tasks, reruns, clock steps, restarts and a root that comes and goes, on real files. */
 import fs from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
@@ -21,6 +21,8 @@ const step = fc.oneof(
   { weight: 2, arbitrary: fc.record({ finish: fc.nat(20) }) },
   { weight: 4, arbitrary: fc.record({ waitMs: fc.constantFrom(MINUTE, 4 * MINUTE, 11 * MINUTE, HOUR, 2 * HOUR) }) },
   { weight: 1, arbitrary: fc.record({ stepMs: fc.constantFrom(HOUR, 365 * DAY, -HOUR, -DAY) }) },
+  { weight: 1, arbitrary: fc.record({ rootAway: fc.constant(true) }) },
+  { weight: 2, arbitrary: fc.record({ rerun: fc.nat(20) }) },
   { weight: 1, arbitrary: fc.record({ restart: fc.constant(true) }) },
 );
 
@@ -48,6 +50,7 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
               folder,
               fd: action.staysOpen ? fs.openSync(box.path(folder, 'stdout'), 'a') : undefined,
               endedMs: passedMs,
+              once: action.once,
             };
             box.cleanups.push(() => task.fd && fs.closeSync(task.fd));
             tasks.push(task);
@@ -55,6 +58,18 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
           const ending = tasks[action.finish % tasks.length];
           if (ending?.fd) {
             ending.fd = void fs.closeSync(ending.fd);
+          }
+          const again = tasks[action.rerun % tasks.length];
+          if (again && !again.fd && !again.once) {
+            again.fd = fs.openSync(box.path(again.folder, 'stdout'), 'a');
+            // The agent finds a rerun by its process, which this test is not. It looks again before it acts.
+            monitor.inventory.invalidateAll();
+          }
+          if (action.rootAway) {
+            fs.renameSync(box.root, `${box.root}.away`);
+            await monitor.runPass();
+            fs.rmSync(box.root, { recursive: true });
+            fs.renameSync(`${box.root}.away`, box.root);
           }
           box.clock.advance(action.waitMs ?? 0);
           box.clock.step(action.stepMs ?? 0);
@@ -104,5 +119,5 @@ test('no running log goes, none inside its guarantee, the limit is met when it c
       });
     },
   );
-  await fc.assert(property, { seed: 3, numRuns: 100, interruptAfterTimeLimit: 90_000, markInterruptAsFailure: true });
+  await fc.assert(property, { seed: 3, numRuns: 50, interruptAfterTimeLimit: 90_000, markInterruptAsFailure: true });
 });

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import type { TestContext } from 'vitest';
 import { IS_ROOT, MiB, NEEDS_ROOT, type Sandbox } from './sandbox.js';
 
-export type Kind = 'ext4' | 'xfs' | 'tmpfs';
+export type Kind = 'ext4' | 'xfs' | 'btrfs' | 'tmpfs';
 
 export function mount(box: Sandbox, context: TestContext, args: string[], target: string): void {
   context.skip(!IS_ROOT, NEEDS_ROOT);

@@ -72,7 +72,7 @@ export class Sandbox {
       ...rest,
     };
     fs.mkdirSync(this.root, { recursive: true });
-    if (layout === 'plain') {
+    if (['plain', 'files', 'slurm'].includes(layout as never) && (root as { cleanup?: boolean }).cleanup !== false) {
       fs.writeFileSync(`${this.root}/.tasklogs-root`, '');
     }
     fs.writeFileSync(this.file, JSON.stringify(config));

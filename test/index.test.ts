@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { DAY, sandbox } from '../support/sandbox.js';
+import { DAY, sandbox } from './support/sandbox.js';
 
 test('the package exports the monitor, the loader and the event types', async () => {
-  const { TaskLogsMonitor, loadConfig, EVENT_TYPES } = await import('../../dist/index.js');
+  const { TaskLogsMonitor, loadConfig, EVENT_TYPES } = await import('../dist/index.js');
   const box = sandbox();
   box.write('old', { stdout: 'x' }, 2 * DAY);
   const events = [];

@@ -89,11 +89,16 @@ test('a flood is killed while thousands of tasks are being retired', async () =>
   for (let n = 0; n < 8000; n++) {
     box.write(`old${n}`, { stdout: '' }, 2 * DAY);
   }
+  const { pid } = box.shell('flood', 'mkfifo ../../go; exec >stdout; read -r <../../go; yes; exec sleep 60');
+  await until(() => box.exists('flood/stdout'));
   const daemon = await box.daemon();
   await daemon.event('logs.retired');
-  await expectFloodKilled(box);
-  await until(() => daemon.events('logs.retired').length === 8000);
-  expect(daemon.events('task.killed')).toHaveLength(1);
+  fs.writeFileSync(`${box.dir}/go`, '\n');
+  await until(() => daemon.events('logs.retired').length === 8000, 60_000);
+  const types = typesOf(daemon.events());
+  expect(isAlive(pid)).toBe(false);
+  expect(types.indexOf('task.killed')).toBeGreaterThan(types.indexOf('logs.retired'));
+  expect(types.indexOf('task.killed')).toBeLessThan(types.lastIndexOf('logs.retired'));
 });
 
 test('the guard trims tasks that together would fill the disk between passes', async (context) => {

@@ -1,0 +1,219 @@
+/** Who pays for space, on real disks. Sizes are a sixteenth of the defaults', on disks as much smaller. */
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import { describe, expect, type TestContext, test } from 'vitest';
+import { disk, fill, freeBytes, type Kind, mount, rootOnDisk } from '../support/disks.js';
+import { APPLICATION, container } from '../support/layouts.js';
+import {
+  allocated,
+  HOUR,
+  isAlive,
+  KiB,
+  lines,
+  MiB,
+  type Sandbox,
+  sandbox,
+  tasksOf,
+  typesOf,
+  until,
+} from '../support/sandbox.js';
+import { python } from '../support/writers.js';
+
+const SCALED = {
+  task: { fileLimit: '64MiB', allFilesLimit: '256MiB', retainSize: '1MiB' },
+  node: { minFreeSpace: undefined, minFreeInodes: undefined, cumulativeLimit: undefined },
+  timing: { interval: undefined, finishedAfter: undefined, killGrace: undefined },
+};
+const ended = (child: { pid: number }) => until(() => !isAlive(child.pid), 60_000);
+/** A sixteenth of a core's speed. It leaves its errors in a file outside the disk. */
+const writing = (box: Sandbox, mib: number, pauseS = 0.012) =>
+  `exec >>stdout 2>>${box.dir}/errors; exec ${python(`for i in range(${mib}): os.write(1, b'x' * (1 << 20)); time.sleep(${pauseS})`)}`;
+
+describe.for(['plain', 'yarn'] as const)('in a %s root', (layout) => {
+  /** In YARN, every task that runs is held. The old ones are of an application that has left. */
+  const running = (n: number) => (layout === 'yarn' ? `${APPLICATION}/${container(n)}` : `t${n}`);
+  const old = (n: number) => (layout === 'yarn' ? `application_1_1/container_1_1_01_${n}` : `old${n}`);
+
+  function node(context: TestContext, kind: Kind, options: object, settings: object = {}): Sandbox {
+    const box = sandbox();
+    rootOnDisk(box, context, kind, options);
+    box.write(`${box.dir}/local/usercache/ann/appcache/${APPLICATION}`);
+    fs.writeFileSync(`${box.dir}/errors`, '');
+    return box.configure({ ...SCALED, layout, root: layout === 'yarn' ? { localDirs: ['local'] } : {}, ...settings });
+  }
+
+  function writeOld(box: Sandbox, count: number, text: string): () => number {
+    const folders = Array.from({ length: count }, (_, n) => old(n));
+    folders.forEach((folder, n) => box.write(folder, { stdout: text }, 2 * HOUR - n));
+    return () => folders.filter((folder) => box.exists(folder)).length;
+  }
+
+  const errorsOf = (box: Sandbox) => fs.readFileSync(`${box.dir}/errors`, 'utf8');
+
+  test('a flood costs finished tasks nothing, while it runs and after it is killed', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 256 }, { timing: { interval: '100ms' } });
+    const oldLeft = writeOld(box, 200, lines(500));
+    const daemon = await box.daemon();
+    box.shell(running(1), 'exec >stdout; yes | head -c 63M; sleep 0.5; yes | head -c 30M; sleep 60');
+    await daemon.event('task.killed');
+    await daemon.stop();
+    await box.pass();
+    expect(oldLeft()).toBe(200);
+  });
+
+  test('tasks that end, one after another, do not fill the disk', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 128 });
+    await box.daemon();
+    for (let n = 0; n < 6; n++) {
+      await ended(box.shell(running(n), writing(box, 30, 0.008)));
+    }
+    expect(errorsOf(box)).toBe('');
+  });
+
+  test.for(['ext4', 'btrfs'] as const)(
+    'several floods, each under its limit, do not fill %s',
+    async (kind, context) => {
+      const box = node(context, kind, { mib: kind === 'btrfs' ? 256 : 128 });
+      await box.daemon();
+      await Promise.all([1, 2, 3, 4, 5].map((n) => ended(box.shell(running(n), writing(box, 55, 0.05)))));
+      expect(errorsOf(box)).toBe('');
+    },
+  );
+
+  test('a task that rolls its log does not fill the disk, and keeps its newest rotations', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 64 });
+    const oldLeft = writeOld(box, 20, lines(500));
+    await box.daemon();
+    const roll = `for n in range(160): open('app.log', 'wb').write(b'x' * 655360); os.rename('app.log', f'app.log.{n}'); time.sleep(.015)`;
+    await ended(box.shell(running(1), `exec >stdout 2>>${box.dir}/errors; exec ${python(roll)}`));
+    expect(errorsOf(box)).toBe('');
+    expect(box.exists(running(1), 'app.log.159')).toBe(true);
+    expect(oldLeft()).toBe(20);
+  });
+
+  test('a log that is written through mmap is stopped near its limit', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 256 }, { task: { fileLimit: '8MiB' } });
+    const daemon = await box.daemon();
+    const write = `import mmap
+log = os.open('app.log', os.O_RDWR | os.O_CREAT); os.ftruncate(log, 200 << 20); view = mmap.mmap(log, 0); time.sleep(1.2)
+for i in range(200): view.write(b'x' * (1 << 20)); time.sleep(.005)`;
+    box.shell(running(1), `exec >stdout; exec ${python(write)}`);
+    expect((await daemon.event('task.killed')).sizeBytes).toBeLessThan(64 * MiB);
+  });
+
+  test('old tasks that append again, opening the log for each write, cost nobody else', async (context) => {
+    const box = node(
+      context,
+      'tmpfs',
+      { mib: 128, inodes: 9000 },
+      { task: { fileLimit: '8MiB', retainSize: '1MiB' }, node: { minFreeSpace: '5%' } },
+    );
+    const oldLeft = writeOld(box, 1500, 'x\n');
+    await box.daemon();
+    await until(() => fs.existsSync(`${box.dir}/.tasklogs/last-pass.json`));
+    const logs = JSON.stringify([3, 40, 200].map((n) => box.path(old(n), 'stdout')));
+    const append = `for i in range(160):\n  with open(${logs}[i % 3], 'ab') as log: log.write(b'x' * (1 << 20))\n  time.sleep(.02)`;
+    await ended(box.shell(box.dir, `exec 2>>errors; exec ${python(append)}`));
+    expect(errorsOf(box)).toBe('');
+    expect(oldLeft()).toBe(1500);
+  });
+
+  test('under a shipper that holds every log open, little goes and the space comes back', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 64 }, { task: {}, node: { minFreeSpace: '10MiB' } });
+    const oldLeft = writeOld(box, 14, 'x'.repeat(4 * MiB));
+    const readers = Array.from({ length: 14 }, (_, n) => fs.openSync(box.path(old(n), 'stdout'), 'r'));
+    box.cleanups.push(() => readers.forEach((fd) => fs.closeSync(fd)));
+    expect(await box.pass()).toMatchObject([{ type: 'logs.evicted', freedBytes: 4 * MiB }]);
+    expect(oldLeft()).toBe(13);
+    expect(freeBytes(box.root)).toBeGreaterThan(10 * MiB);
+  });
+
+  test('a swarm of tiny files is stopped at allFilesLimit, before the inodes run out', async (context) => {
+    const box = node(context, 'ext4', { mib: 64, inodes: 8192 }, { task: { allFilesLimit: '4MiB' } });
+    const oldLeft = writeOld(box, 50, 'hi\n');
+    const daemon = await box.daemon();
+    box.shell(
+      running(1),
+      `exec >stdout; exec ${python(`for n in range(20000): open(f'e{n}.log', 'w').write('x' * 100); time.sleep(.0005)`)}`,
+    );
+    expect(await daemon.event('task.killed')).toMatchObject({ setting: 'allFilesLimit' });
+    expect(oldLeft()).toBe(50);
+  });
+});
+
+test('on overlayfs, where a file has another device than its directory, a running task is trimmed for space', async (context) => {
+  const box = sandbox();
+  const upper = disk(box, context, 'ext4');
+  const layers = `lowerdir=${box.write('../lower')},upperdir=${box.write(`${upper}/u`)},workdir=${box.write(`${upper}/w`)}`;
+  mount(box, context, ['-t', 'overlay', 'overlay', '-o', layers], `${box.dir}/o`);
+  box.root = `${box.dir}/o/logs`;
+  box.configure({ task: { retainSize: '1MiB' }, node: { minFreeSpace: '50%' } });
+  box.shell('t', 'exec >stdout; head -c 40M /dev/urandom; exec sleep 60');
+  await box.grownTo('t/stdout', 40 * MiB);
+  expect(typesOf(await box.pass())).toEqual(['task.trimmed']);
+  expect(allocated(box.path('t/stdout'))).toBeLessThan(2 * MiB);
+});
+
+test('a task with no reader goes before an older one that has one, and a removal claims only what the disk gained', async (context) => {
+  const box = sandbox();
+  rootOnDisk(box, context, 'tmpfs', { mib: 20 });
+  box.configure({ node: { minFreeSpace: '6MiB' } });
+  ['expired', 'read', 'unread', 'young'].forEach((name, n) =>
+    box.write(name, { stdout: Buffer.alloc(4 * MiB, 'x') }, n ? (9 - n) * HOUR : 48 * HOUR),
+  );
+  const readers = ['expired', 'read'].map((name) => fs.openSync(box.path(name, 'stdout'), 'r'));
+  box.cleanups.push(() => readers.forEach((fd) => fs.closeSync(fd)));
+  expect(await box.pass()).toMatchObject([
+    { type: 'logs.retired', freedBytes: 0 },
+    { type: 'logs.evicted', task: 'unread', freedBytes: 4 * MiB },
+  ]);
+});
+
+test('when a snapshot holds the blocks, eviction stops and says so', async (context) => {
+  const box = sandbox();
+  const top = disk(box, context, 'btrfs', { mib: 256 });
+  execFileSync('btrfs', ['subvolume', 'create', `${top}/logs`]);
+  box.root = `${top}/logs`;
+  for (let n = 0; n < 20; n++) {
+    box.write(`t${n}`, { stdout: Buffer.alloc(4 * MiB, 'x') }, (20 - n) * HOUR);
+  }
+  execFileSync('btrfs', ['subvolume', 'snapshot', box.root, `${top}/snapshot`]);
+  execFileSync('sync', ['-f', top]);
+  box.configure({ node: { minFreeSpace: freeBytes(top) + 50 * MiB } });
+  const monitor = box.monitor();
+  await monitor.runPass();
+  await monitor.runPass();
+  expect(tasksOf(box.events, 'logs.evicted').length).toBeLessThan(4);
+  expect(box.events.at(-1)).toMatchObject({
+    type: 'node.pressure',
+    reason: expect.stringContaining('gained it nothing'),
+  });
+});
+
+test('a task that fills the disk with what is no log is killed at last, and nobody is for other data', async (context) => {
+  const box = sandbox();
+  const top = rootOnDisk(box, context, 'tmpfs', { mib: 128 });
+  box.configure(SCALED);
+  const daemon = await box.daemon();
+  const quiet = box.shell('quiet', 'exec >stdout; for i in $(seq 600); do echo fine || exit; sleep 0.05; done');
+  const dump = `out = open('core', 'wb', 0)\nfor i in range(1000): out.write(b'\\0\\1' * 131072); time.sleep(.005)`;
+  box.shell('dump', `exec >stdout; exec ${python(dump)}`);
+  expect(await daemon.event('task.killed')).toMatchObject({ task: 'dump', setting: 'minFreeSpace', file: 'core' });
+  fs.rmSync(box.path('dump/core'));
+  fill(top, 512 * KiB);
+  await until(() => box.cli('health').stdout.startsWith('critical'));
+  expect(isAlive(quiet.pid)).toBe(true);
+});
+
+test('a YARN disk that is 89% full of other data is a warning, and a pause does not hide a full one', async (context) => {
+  const box = sandbox();
+  const top = rootOnDisk(box, context, 'tmpfs', { mib: 100 });
+  box.configure({ layout: 'yarn', root: { localDirs: [box.write(`${box.dir}/local`)] }, node: SCALED.node });
+  fill(top, 11 * MiB);
+  await box.pass();
+  expect(box.cli('health --format hadoop').stdout).toMatch(/^WARNING/);
+  box.write('application_1_1/container_1_1_01_1', { stdout: Buffer.alloc(10.5 * MiB) }, HOUR);
+  box.cli('pause');
+  await box.pass();
+  expect(box.cli('health --format hadoop').stdout).toMatch(/^ERROR.*paused/);
+});

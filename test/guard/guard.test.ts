@@ -1,0 +1,67 @@
+/** The guard by a fake clock, against a fake writer whose log grows by that clock. */
+import fs from 'node:fs';
+import { expect, onTestFinished, test } from 'vitest';
+import { loadConfig } from '../../agent/config/load.js';
+import { Guard } from '../../agent/guard/guard.js';
+import { bind } from '../../agent/linux/sys.js';
+import { checkRoot } from '../../agent/tasks/check-root.js';
+import { setupOf } from '../../agent/tasks/context.js';
+import { MiB, sandbox } from '../support/sandbox.js';
+
+const allocate = bind('int fallocate(int, int, int64_t, int64_t)');
+const LIMIT_BYTES = 64 * MiB;
+/** A quarter of a millisecond at 4 GB a second, and a block. */
+const MOST_PAST_BYTES = 1_000_000 + 4096;
+
+/** `bytesAt` is the log's size at a time. Returns how far past its limit it was when the guard saw that, and how often it looked. */
+async function watchWriter(bytesAt: (ms: number) => number): Promise<{ pastBytes: number; ticks: number }> {
+  const box = sandbox({ task: { fileLimit: LIMIT_BYTES, onLimit: 'warn', warnAt: 'off' } });
+  box.shell('t', 'exec >stdout; echo hi; exec sleep 60');
+  await box.grownTo('t/stdout', 1);
+  const fd = fs.openSync(box.path('t/stdout'), 'r+');
+  const config = loadConfig(box.file);
+  const roots = [checkRoot({ root: config.roots[0], acts: false }).usable];
+  const setup = setupOf({ config, configVersion: 0, roots, jumps: [], mode: 'enforce' });
+  const reports = [];
+  const ignore = () => undefined;
+  const host = {
+    tell: ({ report }) => reports.push(report),
+    act: ignore,
+    remember: ignore,
+    report: ignore,
+    askForPass: ignore,
+  };
+  let nowMs = 0;
+  const guard = new Guard(host as never, { monotonicMs: () => nowMs, wallMs: () => Date.now() }, setup);
+  onTestFinished(() => (guard.close(), fs.closeSync(fd)));
+  guard.configure(setup, []);
+  let ticks = 0;
+  for (; reports.length === 0; ticks++) {
+    allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytesAt(nowMs), 3 * LIMIT_BYTES))));
+    nowMs += Math.max(guard.tick(), 0.01);
+  }
+  return { pastBytes: reports[0].sizeBytes - LIMIT_BYTES, ticks };
+}
+
+test.for([4e9, 1e9, 3e8, 5e7])(
+  'at %d bytes a second, it looks again before the limit is passed by 1 MB',
+  async (rate) => {
+    const { pastBytes } = await watchWriter((ms) => (ms * rate) / 1000);
+    expect(pastBytes).toBeLessThanOrEqual(MOST_PAST_BYTES);
+  },
+);
+
+test.for([0, 0.5, 0.99])(
+  'the same for a task that waits at %d of its limit, and then floods at any moment',
+  async (share) => {
+    for (const startMs of [3.3, 150.7]) {
+      const { pastBytes } = await watchWriter((ms) => share * LIMIT_BYTES + Math.max(0, ms - startMs) * 4e6);
+      expect(pastBytes).toBeLessThanOrEqual(MOST_PAST_BYTES);
+    }
+  },
+);
+
+test('a task that is far from its limit is looked at seldom', async () => {
+  const { ticks } = await watchWriter((ms) => (ms < 1000 ? ms : 2 * LIMIT_BYTES));
+  expect(ticks).toBeLessThan(200);
+});
