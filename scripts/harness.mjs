@@ -70,7 +70,7 @@ export function writeConfig(directory, config) {
   const file = path.join(directory, 'agent.config.json');
   for (const root of config.roots) {
     fs.mkdirSync(path.resolve(directory, root.path), { recursive: true });
-    if ((root.layout ?? 'plain') === 'plain') {
+    if (['plain', 'files'].includes(root.layout ?? 'plain')) {
       fs.writeFileSync(path.resolve(directory, root.path, '.tasklogs-root'), '');
     }
   }

@@ -11,7 +11,7 @@ const GIVE_UP_MS = 5000;
 export type Progress = 'dying' | 'dead' | { readonly failure: string };
 
 /** SIGTERM at once; then, as the caller keeps advancing it, SIGKILL in rounds. Never SIGSTOP: `su` would stop too. */
-export class Kill {
+export class Killing {
   private readonly seen = new Set<number>();
   private forcedAtMs: number | undefined;
   private failure: string | undefined;
@@ -22,14 +22,13 @@ export class Kill {
     private graceMs: number,
   ) {}
 
-  /** Undefined if all of `members` have been signalled. */
+  /** Returns why one of `members` could not be signalled. */
   begin(members: readonly Process[]): string | undefined {
     this.signal(members, 'SIGTERM');
     return this.failure;
   }
 
-  /** It loses the rest of its grace. */
-  hurry(): void {
+  endGrace(): void {
     this.graceMs = 0;
   }
 

@@ -86,7 +86,7 @@ async function sweepHistory(
   const { maintainHistory } = await import('../history/maintain.js');
   const counts = await maintainHistory(history, {
     nowMs: Date.now(),
-    jumps: memory.steps.jumpsByNow(),
+    jumps: memory.clockSteps.jumpsByNow(),
     dryRun: pass.dryRun,
     report: (report) => onEvent(stamp(report, Date.now())),
   });

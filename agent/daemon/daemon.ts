@@ -162,7 +162,7 @@ export class Daemon {
         await this.monitor.hasObserved;
         const options = {
           nowMs: Date.now(),
-          jumps: this.monitor.memory.steps.jumpsByNow(),
+          jumps: this.monitor.memory.clockSteps.jumpsByNow(),
           dryRun: this.monitor.isRehearsing(),
         };
         const counts = await this.history.maintain({ settings, options });

@@ -9,6 +9,7 @@ import type { TaskRecord } from '../model/record.js';
 import type { Disk } from '../model/snapshot.js';
 import type { Alarm, GuardHost, GuardLink, News } from '../monitor/guard-link.js';
 import type { Setup } from '../tasks/context.js';
+import { messageOf } from '../text/errors.js';
 
 export type ToGuard =
   | { kind: 'configure'; setup: Setup; disks: readonly Disk[] }
@@ -109,7 +110,7 @@ export class GuardThread implements GuardLink {
       case 'tell':
         return this.host.tell(message.message);
       case 'act':
-        return void this.host.act(message.action).finally(() => this.send({ kind: 'acted', key: message.key }));
+        return void this.act(message.action, message.key);
       case 'remember':
         return this.host.remember(message.record);
       case 'report':
@@ -119,6 +120,15 @@ export class GuardThread implements GuardLink {
       case 'pong':
         return this.pings.shift()?.();
     }
+  }
+
+  private async act(action: FileAction, key: string): Promise<void> {
+    try {
+      await this.host.act(action);
+    } catch (error) {
+      this.host.report({ type: 'agent.error', reason: `enforcing a task's limits failed: ${messageOf(error)}` });
+    }
+    this.send({ kind: 'acted', key });
   }
 
   private send(message: ToGuard): void {

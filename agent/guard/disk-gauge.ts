@@ -12,8 +12,10 @@ export class DiskGauge {
   unshownBytes = 0;
   /** How far the free space has fallen beyond what the watched tasks have written. */
   unexplainedBytes = 0;
+  /** How far the free inodes have fallen. Whoever acts on it sets it back. */
+  takenInodes = 0;
   fillBytesPerS = 0;
-  private last: { atMs: number; freeBytes: number } | undefined;
+  private last: { atMs: number; freeBytes: number; freeInodes: number } | undefined;
   private window = { atMs: -Infinity, fallenBytes: 0 };
 
   /** By how much a watched task's share of the disk has changed. */
@@ -22,10 +24,11 @@ export class DiskGauge {
     this.unexplainedBytes -= Math.max(0, bytes);
   }
 
-  noteSpace({ freeBytes, totalBytes }: Space, tasksBytesPerS: number, nowMs: number): void {
+  noteSpace({ freeBytes, totalBytes, freeInodes }: Space, tasksBytesPerS: number, nowMs: number): void {
     const fallenBytes = Math.max(0, (this.last?.freeBytes ?? freeBytes) - freeBytes);
     const passedMs = nowMs - (this.last?.atMs ?? nowMs);
-    this.last = { atMs: nowMs, freeBytes };
+    this.takenInodes = Math.max(0, this.takenInodes + (this.last?.freeInodes ?? freeInodes) - freeInodes);
+    this.last = { atMs: nowMs, freeBytes, freeInodes };
     this.unshownBytes = Math.max(0, this.unshownBytes * Math.exp(-passedMs / UNSHOWN_MEMORY_MS) - fallenBytes);
     this.unexplainedBytes = Math.max(this.unexplainedBytes + fallenBytes, -totalBytes / 100);
 

@@ -1,13 +1,14 @@
 /** Several tasks, each under its own limit, can fill a disk between two passes. */
 import { diskSpace } from '../linux/disks.js';
-import type { Action } from '../model/action.js';
+import type { Kill, Trim } from '../model/action.js';
 import type { NodeSettings } from '../model/config.js';
 import type { Disk, Snapshot, Space } from '../model/snapshot.js';
 import type { Task } from '../model/task.js';
 import type { Alarm, DiskNews } from '../monitor/guard-link.js';
 import { timeToWriteMs } from '../policy/limits.js';
-import { floorsOf, freeInodesFloor, freeSpaceFloor, LAST_RESORT_SHARE, usageOn } from '../policy/shortage.js';
+import { freeInodesFloor, freeSpaceFloor, LAST_RESORT_SHARE, usageOn } from '../policy/shortage.js';
 import { leadBytes, planSpace } from '../policy/space.js';
+import type { Stage } from '../policy/space-ledger.js';
 import { DiskGauge } from './disk-gauge.js';
 import { MOST_WAIT_MS } from './timing.js';
 
@@ -17,17 +18,19 @@ const SUSPICIOUS = { share: 0.05, bytes: 2 ** 30 };
 /** The remedies are planned anew when the free space has moved by this much of the disk, or a while has passed. */
 const REPLAN = { share: 0.002, afterMs: 1000 };
 
-export interface Watched {
+const LATE_STAGES: Stage[] = ['running surplus', 'ended rotations'];
+
+export interface Writers {
   /** The running and ending tasks, as last looked at. */
   tasks(): Task[];
   /** Looks at those that are writing to a disk. */
-  lookAt(device: number): void;
+  lookAt(disk: Disk): void;
   isBusy(task: Task): boolean;
-  run(action: Action): void;
+  run(action: Trim | Kill): void;
   askForPass(alarm: Alarm): void;
 }
 
-interface Followed {
+interface FollowedDisk {
   news: DiskNews;
   readonly gauge: DiskGauge;
   planned?: { atMs: number; freeBytes: number; freeInodes: number };
@@ -35,9 +38,9 @@ interface Followed {
 }
 
 export class SpaceWatch {
-  private disks = new Map<number, Followed>();
+  private disks = new Map<number, FollowedDisk>();
 
-  constructor(private readonly watched: Watched) {}
+  constructor(private readonly writers: Writers) {}
 
   /** Until a pass has said what else is on a disk, nobody is killed for it. */
   follow(disks: readonly (Disk | DiskNews)[]): void {
@@ -68,103 +71,77 @@ export class SpaceWatch {
   }
 
   /** Returns how many bytes may be written before it must be checked again. */
-  private checkOne(followed: Followed, node: NodeSettings, nowMs: number, writing: readonly Task[]): number {
+  private checkOne(followed: FollowedDisk, node: NodeSettings, nowMs: number, writing: readonly Task[]): number {
     const { news, gauge } = followed;
     const space = spaceOf(news);
     if (!space) {
       return Infinity;
     }
-    const rates = writing.map((task) =>
-      task.state === 'running' && usageOn(task, news) ? (task.growth?.bytesPerS ?? 0) : 0,
-    );
-    gauge.noteSpace(
-      space,
-      rates.reduce((sum, rate) => sum + rate, 0),
-      nowMs,
-    );
-    const disk = { ...news, ...space, fillBytesPerS: gauge.fillBytesPerS };
+    gauge.noteSpace(space, growthOn(news, writing), nowMs);
+    const disk = { ...news, ...space, fillBytesPerS: gauge.fillBytesPerS, unshownBytes: gauge.unshownBytes };
     this.askAboutUnexplained(disk, gauge);
 
     const floorBytes = freeSpaceFloor(node, disk);
-    const shortage = {
-      setting: 'minFreeSpace',
-      disk,
-      actual: space.freeBytes,
-      limit: floorBytes,
-      outOfReach: false,
-    } as const;
-    const likelyFreeBytes = Math.max(0, space.freeBytes - gauge.unshownBytes);
-    const headroom = floorBytes > 0 ? likelyFreeBytes - floorBytes - leadBytes(shortage) : Infinity;
+    const floor = { setting: 'minFreeSpace', disk } as const;
+    const headroom = floorBytes > 0 ? space.freeBytes - floorBytes - leadBytes(floor) : Infinity;
     const lacksInodes = space.freeInodes < freeInodesFloor(node, disk);
     if (headroom >= 0 && !lacksInodes) {
       followed.asked = undefined;
       // The lead is still to be earned by a flood that has only just begun.
       return headroom / 2;
     }
-    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + leadBytes(shortage, 'eviction');
+    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + leadBytes(floor);
     if (lacksInodes || space.freeBytes < Math.max(floorBytes, safeBytes)) {
       this.askForPass(followed, disk);
     }
-    if (isWorthPlanning(followed, { ...disk, freeBytes: likelyFreeBytes }, nowMs)) {
-      followed.planned = { atMs: nowMs, freeBytes: likelyFreeBytes, freeInodes: space.freeInodes };
-      this.relieve(disk, likelyFreeBytes, node);
+    const likely = { ...disk, freeBytes: Math.max(0, space.freeBytes - gauge.unshownBytes) };
+    if (isWorthPlanning(followed, likely, nowMs)) {
+      followed.planned = { atMs: nowMs, freeBytes: likely.freeBytes, freeInodes: space.freeInodes };
+      // The pass evicts, which does less harm than trimming every task. But it may be too slow, and then the disk is full.
+      this.actOn(disk, node, !disk.canEvict || headroom < -floorBytes / 2);
     }
-    return lacksInodes ? 0 : likelyFreeBytes / 8;
+    return lacksInodes ? 0 : likely.freeBytes / 8;
   }
 
-  /** The pass evicts, which does less harm than some of this. But it may be too slow, and then the disk is full. */
-  private relieve(disk: DiskNews, likelyFreeBytes: number, node: NodeSettings): void {
-    const { watched } = this;
-    watched.lookAt(disk.device);
-    const tasks = watched.tasks();
+  private actOn(disk: DiskNews, node: NodeSettings, isPressing: boolean): void {
+    const { writers } = this;
+    writers.lookAt(disk);
     const resting = { usageOn: () => disk.otherLogs, tasks: () => [] };
-    const snapshotWith = (freeBytes: number): Snapshot => ({
-      nowMs: 0,
-      tasks,
-      resting,
-      disks: [{ ...disk, freeBytes }],
-    });
-    const floors = { ...node, cumulativeLimit: Infinity };
-    const snapshot = snapshotWith(likelyFreeBytes);
-    const [shortage] = floorsOf(snapshot, node, { ...disk, freeBytes: likelyFreeBytes });
-    const isPressing =
-      !disk.canEvict || (shortage !== undefined && likelyFreeBytes - leadBytes(shortage) < shortage.limit / 2);
-    for (const { stage, action } of planSpace(snapshot, floors)) {
-      const isHarmless = stage === 'ended surplus' || stage === 'running excess';
-      if (
-        action.kind === 'trim' &&
-        !watched.isBusy(action.task) &&
-        (isHarmless || (stage === 'running surplus' && isPressing))
-      ) {
-        watched.run(action);
+    const snapshot: Snapshot = { nowMs: 0, tasks: writers.tasks(), resting, disks: [disk] };
+    for (const { stage, action } of planSpace(snapshot, { ...node, cumulativeLimit: Infinity })) {
+      const isDue = LATE_STAGES.includes(stage) ? isPressing : stage !== 'held';
+      if (action.kind === 'trim' && isDue && !writers.isBusy(action.task)) {
+        writers.run(action);
+      } else if (action.kind === 'kill' && !disk.canEvict) {
+        writers.run(action);
       }
     }
-    // Only the disk's own word justifies a kill.
-    const last = disk.canEvict ? undefined : planSpace(snapshotWith(disk.freeBytes), floors).at(-1);
-    if (last?.stage === 'kill') {
-      watched.run(last.action);
-    }
   }
 
+  /** A pass finds an old task that has come back, and counts a task that has more files than the guard does. */
   private askAboutUnexplained(disk: Disk, gauge: DiskGauge): void {
     const suspiciousBytes = Math.min(disk.totalBytes * SUSPICIOUS.share, SUSPICIOUS.bytes);
     if (gauge.unexplainedBytes > suspiciousBytes) {
-      this.watched.lookAt(disk.device);
+      this.writers.lookAt(disk);
     }
     if (gauge.unexplainedBytes > suspiciousBytes) {
       gauge.unexplainedBytes = 0;
-      this.watched.askForPass({ device: disk.device, isUnexplained: true });
+      this.writers.askForPass({ device: disk.device, isUnexplained: true });
+    }
+    if (gauge.takenInodes > disk.totalInodes * SUSPICIOUS.share) {
+      gauge.takenInodes = 0;
+      this.writers.askForPass({ device: disk.device });
     }
   }
 
   /** Once, and again each time that the disk has lost much more. */
-  private askForPass(followed: Followed, disk: Disk): void {
+  private askForPass(followed: FollowedDisk, disk: Disk): void {
     const { asked } = followed;
     const hasLostBytes = asked && asked.freeBytes - disk.freeBytes > disk.totalBytes * LAST_RESORT_SHARE;
     const hasLostInodes = asked && asked.freeInodes - disk.freeInodes > (disk.totalInodes * LAST_RESORT_SHARE) / 4;
     if (!asked || hasLostBytes || hasLostInodes) {
       followed.asked = disk;
-      this.watched.askForPass({ device: disk.device, fillBytesPerS: disk.fillBytesPerS });
+      this.writers.askForPass({ device: disk.device, fillBytesPerS: disk.fillBytesPerS });
     } else {
       followed.asked = {
         ...disk,
@@ -175,7 +152,12 @@ export class SpaceWatch {
   }
 }
 
-function isWorthPlanning({ planned }: Followed, disk: Disk, nowMs: number): boolean {
+function growthOn(disk: Disk, tasks: readonly Task[]): number {
+  const rates = tasks.map((task) => (task.state === 'running' && usageOn(task, disk) ? task.growth?.bytesPerS : 0));
+  return rates.reduce((sum: number, rate = 0) => sum + rate, 0);
+}
+
+function isWorthPlanning({ planned }: FollowedDisk, disk: Disk, nowMs: number): boolean {
   if (!planned || nowMs - planned.atMs > REPLAN.afterMs) {
     return true;
   }

@@ -11,11 +11,6 @@ export function waitBeforeLookMs(headroomBytes: number, entries: number): number
   return Math.max(LEAST_WAIT_MS, entries * WAIT_PER_ENTRY_MS, Math.min(timeToWriteMs(headroomBytes), MOST_WAIT_MS));
 }
 
-/** A kill is followed closely at first, and less so as it drags on. */
-export function waitDuringKillMs(sinceMs: number): number {
-  return Math.min(20, Math.max(LEAST_WAIT_MS, sinceMs / 8));
-}
-
 /** Things that are due at a time. */
 export class Timetable<Item> {
   private readonly dueMs = new Map<Item, number>();
@@ -38,14 +33,17 @@ export class Timetable<Item> {
     this.dueMs.delete(item);
   }
 
-  dueBy(nowMs: number): Item[] {
+  /** By turns the latest, which may be a new flood, and the one that has waited longest. */
+  *dueBy(nowMs: number): Generator<Item> {
     const due: Item[] = [];
     for (const [item, dueMs] of this.dueMs) {
       if (dueMs <= nowMs) {
         due.push(item);
       }
     }
-    return due;
+    for (let first = 0, last = due.length - 1; first <= last; first++, last--) {
+      yield* new Set([due[last], due[first]] as Item[]);
+    }
   }
 
   nextMs(): number {

@@ -142,11 +142,17 @@ export class Inventory {
   private async trace(): Promise<Trace[]> {
     const isDeep = this.refreshes++ % PASSES_PER_DEEP_TRACE === 0;
     const sightings = await ask(this.sources.workers, traceJob, isDeep, { devices: [] });
-    for (const path of sightings ? this.holds.noteControl(sightings.control) : []) {
+    if (!sightings) {
+      return [];
+    }
+    if (this.holds.control.problem && !sightings.control.problem) {
+      this.invalidateAll();
+    }
+    for (const path of this.holds.noteControl(sightings.control)) {
       const held = this.cache.resolve(path);
       held?.folder.invalidate(held.name);
     }
-    return sightings?.traces ?? [];
+    return sightings.traces;
   }
 
   private audit(): void {

@@ -110,5 +110,5 @@ export class Lister {
 
 function isSameFiles(listed: string, known: readonly string[] = []): boolean {
   const names = listed.includes('/') ? listed.split('/') : [listed];
-  return names.length === known.length && names.every((name) => known.includes(name));
+  return names.length === known.length && new Set([...names, ...known]).size === known.length;
 }

@@ -2,6 +2,7 @@
 import type { Root } from '../model/config.js';
 import type { NamedRole } from '../model/measurement.js';
 import { matchesGlob } from '../text/glob.js';
+import { isCompressed, isRotated, unrotated } from '../text/rotations.js';
 
 export const ROOT_MARKER = '.tasklogs-root';
 export const NOTICE = 'tasklogs.txt';
@@ -14,9 +15,6 @@ export const STAGED = { log: '.tasklogs-log', commit: '.tasklogs-commit', indexP
 
 const STAGED_NAME = /^\.tasklogs-(log|commit|new-log\.index(\.cleanup)?)$/;
 const STAGED_BESIDE = /^\.tasklogs-(?:log|commit)-[\da-f]{8}-(.+)$/s;
-const COMPRESSED = /\.(gz|tgz|bz2|xz|zst|lz4|lzo|snappy|zip|deflate|br|Z)$/;
-/** What logrotate, log4j and a recovery add to a log's name. */
-const ROTATED = /(\.recovered-\d+|\.\d{1,10}|[.-]\d{4}-?\d\d-?\d\d([-_T]?\d\d){0,3}(-\d{10})?)$/;
 export const USUAL_LOGS = /^(stdout|stderr|syslog|debugout)$|^syslog\.|\.log(\.|$)/;
 
 /** The role of the agent's own files and of logs. A root's `logFiles` replace what `byLayout` says of logs. */
@@ -41,18 +39,13 @@ export function commonRole(
 }
 
 export function logRole(name: string): 'log' | 'compressed' {
-  return COMPRESSED.test(name) ? 'compressed' : 'log';
+  return isCompressed(name) ? 'compressed' : 'log';
 }
 
 /** In a directory that a scheduler keeps for logs, any text is one, and so is what rolling it has compressed. */
 export function roleAmongLogs(name: string, known: RegExp): NamedRole {
-  const isRolled = COMPRESSED.test(name) && ROTATED.test(name.replace(COMPRESSED, ''));
+  const isRolled = isCompressed(name) && isRotated(name);
   return isRolled || known.test(name) || known.test(unrotated(name)) ? 'log' : 'if text';
-}
-
-/** The name that a log had before it was rotated. */
-export function unrotated(name: string): string {
-  return name.replace(COMPRESSED, '').replace(ROTATED, '');
 }
 
 /** The log that a staged file in a shared directory is for. */

@@ -1,7 +1,8 @@
 /** Tasks that are one file, or a few, among other tasks' files: `{job}-{task}.log`, `slurm-{task}.*`. */
 import type { Root } from '../model/config.js';
 import type { Layout } from '../model/layout.js';
-import { commonRole, stagedFor, unrotated } from './file-names.js';
+import { unrotated } from '../text/rotations.js';
+import { commonRole, stagedFor } from './file-names.js';
 import { environmentRequests, factsWith } from './job-requests.js';
 import { Pattern } from './pattern.js';
 

@@ -1,5 +1,5 @@
 /** A standalone worker's directory: `app-…/N` and `driver-…`. Besides logs they hold jars and data, which are not ours. */
-import { commandLine, linkOf } from '../linux/proc.js';
+import { commandLine, linkOf, uidsOf } from '../linux/proc.js';
 import type { Root } from '../model/config.js';
 import type { Claim, Layout } from '../model/layout.js';
 import type { Place } from '../model/measurement.js';
@@ -37,7 +37,11 @@ export function sparkLayout(root: Root): Layout {
     },
     roleOf: (folder, name) => commonRole(root, folder, name, (one) => (LOGS.test(one) ? 'log' : undefined)),
     identify: ({ parent, name }) => ({ id: join(parent, name), job: parent || name }),
-    learn: (_measured, claims) => factsWith({}, environmentRequests(claims)),
+    // Any user can start a program with an executor's directory and arguments.
+    learn({ home }, claims) {
+      const own = claims.filter(({ process }) => uidsOf(process.pid)[0] === home?.uid);
+      return factsWith({}, environmentRequests(own));
+    },
     // The worker holds every executor's logs, so holding one proves nothing.
     claims({ parts: [home] }, processes) {
       if (!home) {

@@ -33,6 +33,8 @@ export interface Trim {
   readonly cause: Cause;
   /** `limits` brings the task under its own, and `surplus` drops what truncation would. */
   readonly goal: 'limits' | 'surplus' | DiskGoal;
+  /** Where unrelated programs share the task: the names of the logs that it is about. */
+  readonly only?: readonly string[];
   readonly despiteHold: boolean;
 }
 

@@ -28,7 +28,8 @@ export async function conclude(pass: Pass, agent: Agent, diskWatch: DiskWatch): 
     }
   }
   reportStrangers(agent, raise);
-  const blind = kernelProblems();
+  const doubts = [agent.memory.problem, inventory.holds.control.problem].filter((doubt) => doubt !== undefined);
+  const blind = [...kernelProblems(), ...doubts];
   for (const reason of blind) {
     raise({ reason });
   }

@@ -4,6 +4,7 @@ import type { Kill } from '../model/action.js';
 import { pathOf, type RunningTask, type Task } from '../model/task.js';
 import { Context, type Setup } from '../tasks/context.js';
 import { inspect } from '../tasks/inspect.js';
+import { tasksWith } from '../tasks/neighbours.js';
 import type { Agent } from './agent.js';
 import { Enforcer, type Outlet } from './executors/enforcer.js';
 import { killRunningTasksOverLimit } from './steps.js';
@@ -20,13 +21,7 @@ export async function enforceInline(agent: Agent, setup: Setup, outlet: Outlet, 
   }
   const context = new Context(setup, agent.clock);
   try {
-    const enforcer = new Enforcer(context, outlet, (process) =>
-      running
-        .filter(({ processes }) =>
-          processes.some(({ pid, startTicks }) => pid === process.pid && startTicks === process.startTicks),
-        )
-        .map(({ id }) => pathOf(id)),
-    );
+    const enforcer = new Enforcer(context, outlet, (process) => tasksWith(process, running));
     for (const { id } of tasks) {
       const inspection = inspect(context, {
         address: id,
@@ -37,8 +32,9 @@ export async function enforceInline(agent: Agent, setup: Setup, outlet: Outlet, 
         enforcer.enforce(inspection, undefined, given);
       }
     }
-    for (enforcer.advance(); enforcer.newestKillMs !== undefined; enforcer.advance()) {
+    while (enforcer.kills.nextDueMs < Infinity) {
       await setTimeout(1);
+      enforcer.kills.advance();
     }
     return tasks;
   } finally {

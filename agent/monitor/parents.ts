@@ -10,7 +10,7 @@ import type { Pass } from './pass.js';
 export async function removeEmptiedParents(pass: Pass, agent: Agent): Promise<void> {
   const { config, inventory, memory, roots } = agent;
   const isOld = ({ mtimeMs }: Folder): boolean =>
-    mtimeMs > 0 && pass.nowMs - onTodaysClock(mtimeMs, memory.steps.jumps) >= config.node.retainFor;
+    mtimeMs > 0 && pass.nowMs - onTodaysClock(mtimeMs, memory.clockSteps.jumps) >= config.node.retainFor;
   const writable = config.roots.filter(
     (root) => root.cleanup && !pass.dryRun && roots.peersOf(root.path).some((peer) => roots.isWritable(peer)),
   );

@@ -2,7 +2,7 @@
 import type { Refresh } from '../inventory/inventory.js';
 import type { Action, FileAction, Kill, Remove } from '../model/action.js';
 import type { Report } from '../model/event.js';
-import type { Disk } from '../model/snapshot.js';
+import type { Disk, Snapshot } from '../model/snapshot.js';
 import { describeShortage, floorsOf, type Shortage, shortages, usageOn } from '../policy/shortage.js';
 import { formatDuration } from '../text/format.js';
 import type { Agent } from './agent.js';
@@ -29,7 +29,7 @@ export async function relieve(pass: Pass, means: Means): Promise<void> {
   const evictedFrom = new Set<number>();
   const remeasured = new Set<number>();
   for (let round = 0; round < MAX_ROUNDS; round++) {
-    const actions = removeOldFilesToControlCumulativeUsage(pass.snapshot(), agent.config, pass.isSpent);
+    const actions = removeOldFilesToControlCumulativeUsage(inTurn(pass.snapshot(), round), agent.config, pass.isSpent);
     const [first] = actions;
     if (!first) {
       return;
@@ -115,6 +115,12 @@ function floorDiskOf(pass: Pass, { config }: Agent, { task, cause }: Remove): Di
   const isShort = (disk: Disk): boolean =>
     floorsOf(snapshot, config.node, disk).some(({ actual, limit }) => actual < limit);
   return disks.find(isShort) ?? disks[0];
+}
+
+/** Each round starts from another disk, so that a flood on one cannot take them all. */
+function inTurn(snapshot: Snapshot, round: number): Snapshot {
+  const first = round % snapshot.disks.length;
+  return { ...snapshot, disks: [...snapshot.disks.slice(first), ...snapshot.disks.slice(0, first)] };
 }
 
 function trialOf(actions: readonly Action[], disk: Disk): Action[] {

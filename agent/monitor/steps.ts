@@ -79,7 +79,13 @@ function enforcing(task: RunningTask): Action | undefined {
 function hasInheritedTooMuch(task: RunningTask): boolean {
   const { settings, attempts, held, usage } = task;
   const inherited = allowanceOf(task);
-  if (!inherited || held || settings.onLimit !== 'kill' || !usage.some(({ surplusBytes }) => surplusBytes > 0)) {
+  if (
+    !inherited ||
+    held ||
+    task.largestOther ||
+    settings.onLimit !== 'kill' ||
+    !usage.some(({ surplusBytes }) => surplusBytes > 0)
+  ) {
     return false;
   }
   const keptBytes = (settings.retainHead + settings.retainSize) * attempts + 2 * TRIM_SLACK_BYTES;

@@ -25,7 +25,7 @@ import { enforceInline } from './inline-guard.js';
 import { removeEmptiedParents } from './parents.js';
 import { Pass } from './pass.js';
 import { relieve, reportPressure } from './relieve.js';
-import { retireOldLogs, truncateLogsOfFinishedTasks } from './steps.js';
+import { killRunningTasksOverLimit, retireOldLogs, truncateLogsOfFinishedTasks } from './steps.js';
 
 const PASSES_PER_ORPHAN_CHECK = 100;
 const RECALL_WITHIN_MS = 500;
@@ -95,7 +95,10 @@ export class TaskLogsMonitor implements Agent {
 
   /** Takes the roots, and puts the guard on each as it is ready. Rejects if another agent holds one. */
   open(): Promise<void> {
-    this.opening ??= this.takeRoots();
+    this.opening ??= this.takeRoots().catch((error: unknown) => {
+      this.opening = undefined;
+      throw error;
+    });
     return this.opening;
   }
 
@@ -113,16 +116,20 @@ export class TaskLogsMonitor implements Agent {
   /** Brings the inventory up to date, and returns what the steps act on. */
   async observe(): Promise<Pass> {
     await this.open();
+    if (this.memory.problem) {
+      await this.memory.load();
+      this.inventory.invalidateAll();
+    }
     await this.roots.check(() => this.shareSetup());
     // A step of the clock during the scan must not make anything look older either.
-    let isStepped = this.memory.steps.notice();
+    let isStepped = this.memory.clockSteps.notice();
     do {
       if (isStepped) {
         this.inventory.invalidateAll();
       }
       this.shareSetup();
       await this.inventory.refresh(this.refreshOptions());
-      isStepped = this.memory.steps.notice();
+      isStepped = this.memory.clockSteps.notice();
     } while (isStepped);
     await this.diskWatch.remeasureSuspected(this.refreshOptions());
 
@@ -134,6 +141,7 @@ export class TaskLogsMonitor implements Agent {
       this.report(dryRun ? { ...report, dryRun } : report),
     );
     executor.repeats.beginPass(dryRun);
+    executor.repeats.takeSums().forEach(this.report);
     const pass = new Pass({
       ...options,
       config,
@@ -165,10 +173,19 @@ export class TaskLogsMonitor implements Agent {
     await pass.run(truncateLogsOfFinishedTasks({ tasks }));
   }
 
-  /** In the daemon the guard runs this step, the moment that a task crosses a limit. */
+  /** In the daemon the guard runs this step the moment that a task crosses a limit, unless it has too many files to count. */
   async killRunningTasksOverLimit(pass: Pass): Promise<void> {
     if (!this.guard) {
       await this.enforce(pass);
+      return;
+    }
+    const tasks = pass.snapshot().tasks.filter(({ problem }) => problem);
+    for (const action of killRunningTasksOverLimit({ tasks })) {
+      if (action.kind === 'kill') {
+        this.guard.kill(action);
+      } else if (action.kind === 'trim') {
+        await pass.run([action]);
+      }
     }
   }
 
@@ -195,6 +212,7 @@ export class TaskLogsMonitor implements Agent {
   async close(): Promise<void> {
     await this.guard?.close();
     await this.executor.settled();
+    this.executor.repeats.takeSums(true).forEach(this.report);
     await this.memory.saveRecords();
     this.roots.close();
     this.workers.close();
@@ -218,7 +236,6 @@ export class TaskLogsMonitor implements Agent {
     await this.roots.check(() => this.shareSetup());
     const taken = this.roots.takenByAnother();
     if (taken !== undefined) {
-      this.roots.close();
       throw new Error(taken);
     }
     await loading;
@@ -226,16 +243,8 @@ export class TaskLogsMonitor implements Agent {
 
   /** Finish times go on record first, so that a removal that is interrupted is carried on. */
   private async remove(pass: Pass, actions: readonly FileAction[]): Promise<void> {
-    const { records } = this.memory;
-    for (const { task } of pass.dryRun ? [] : actions) {
-      const path = pathOf(task.id);
-      const record = records.get(path);
-      if (task.state === 'finished' && !task.isFiles && record?.emptiedMs === undefined) {
-        records.replace(
-          { path, birthMs: task.id.born, ...record, emptiedMs: task.finishedAtMs, attempts: task.id.members },
-          record,
-        );
-      }
+    if (!pass.dryRun) {
+      actions.forEach(({ task }) => this.memory.records.noteRemoval(task));
     }
     await this.memory.saveRecords();
     await pass.run(actions);
@@ -299,7 +308,8 @@ export class TaskLogsMonitor implements Agent {
       config,
       configVersion,
       roots: this.roots.usable(evenStalled),
-      jumps: this.memory.steps.jumps,
+      jumps: this.memory.clockSteps.jumps,
+      doubt: this.memory.problem,
       mode,
     });
   }

@@ -17,6 +17,10 @@ const NOTHING: LimitedBytes = { fileLimit: 0, allFilesLimit: 0 };
 /** One core writes 1 to 2 GB a second to the page cache. */
 const FASTEST_BYTES_PER_MS = 4e6;
 
+export function isLimit({ setting }: Pick<Cause, 'setting'>): boolean {
+  return setting === 'fileLimit' || setting === 'allFilesLimit';
+}
+
 export function limitedBytes({ largestLogBytes, sizeBytes }: Sized): LimitedBytes {
   return { fileLimit: largestLogBytes, allFilesLimit: sizeBytes };
 }

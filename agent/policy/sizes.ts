@@ -3,15 +3,15 @@ import type { TaskSettings } from '../model/config.js';
 import type { FileStat } from '../model/file.js';
 import { type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
 import type { Sizes, Task, Usage } from '../model/task.js';
+import { isRotated } from '../text/rotations.js';
 
-const BLOCK_BYTES = 4096;
+export const BLOCK_BYTES = 4096;
 /** What a trim leaves around its hole. Less surplus than this cannot be freed in place. */
 export const TRIM_SLACK_BYTES = 4 * BLOCK_BYTES;
 /** `stdout`, `stderr` and `syslog`. */
 const MAIN_LOGS = 3;
 /** Less than this is directories and a scheduler's small files. */
 const LEAST_BULK_BYTES = 65_536;
-const NUMBERED = /[.-]\d+$/;
 
 export const NO_SIZES: Sizes = {
   usage: [],
@@ -35,9 +35,7 @@ export function chargeFor(stat: FileStat): number {
 
 /** A log that its writer has moved on from, by its name: `stdout.1`, `app.log.2026-03-01.gz`. */
 export function isRotation(file: TaskFile): boolean {
-  return (
-    file.role === 'compressed' || (file.role === 'log' && NUMBERED.test(file.name) && file.name !== file.place.name)
-  );
+  return file.role === 'compressed' || (file.role === 'log' && isRotated(file.name) && file.name !== file.place.name);
 }
 
 /** A file with a second hard link may be anybody's, and one that is only watched is never ours to change. */

@@ -8,7 +8,8 @@ import { isEvictable } from './lifetime.js';
 import { causeFor, type Shortage, usageOn } from './shortage.js';
 import { bytesOf, TRIM_SLACK_BYTES } from './sizes.js';
 
-export type Stage = 'ended surplus' | 'running excess' | 'finished' | 'running surplus' | 'held' | 'kill';
+export type Stage =
+  'ended surplus' | 'running excess' | 'finished' | 'running surplus' | 'held' | 'ended rotations' | 'kill';
 
 export interface Remedy {
   readonly stage: Stage;
@@ -50,7 +51,7 @@ export class Ledger {
     return isEvictable(task, this.node, this.snapshot.nowMs);
   }
 
-  /** The largest first: a task's surplus, and then as much of a running task's rotations as is still wanted. */
+  /** The largest first: a task's surplus, and then, in the stages that allow it, as much of its rotations as is still wanted. */
   trimEach(stage: Stage, tasks: readonly Task[], wanted: () => number, wantedOfRotations = wanted): void {
     const { disk, setting } = this.shortage;
     if (!disk || setting === 'minFreeInodes') {
@@ -66,8 +67,7 @@ export class Ledger {
     };
     const dropRotations = (task: Task): void => {
       const taken = this.rotationsTaken.get(task) ?? 0;
-      const bytes =
-        task.state === 'running' ? Math.min(wantedOfRotations(), (usageOn(task, disk)?.rotationBytes ?? 0) - taken) : 0;
+      const bytes = Math.min(wantedOfRotations(), (usageOn(task, disk)?.rotationBytes ?? 0) - taken);
       if (bytes > 0) {
         this.rotationsTaken.set(task, taken + bytes);
         plan(task, bytes, bytes);
@@ -78,7 +78,7 @@ export class Ledger {
       if (surplus > 0 && wanted() > 0) {
         plan(task, surplus, 0);
       }
-      if (stage === 'running excess' && this.weight(task) > task.settings.retainSize) {
+      if ((stage === 'running excess' || stage === 'ended rotations') && this.weight(task) > task.settings.retainSize) {
         dropRotations(task);
       }
     }

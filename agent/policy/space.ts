@@ -12,6 +12,8 @@ import { Ledger, type Remedy } from './space-ledger.js';
 const FLOOD_SHARE = 0.1;
 /** How far ahead each remedy looks. Dropping surplus harms nobody and starts early; a kill is quick and comes last. */
 const LEAD_S = { surplus: 0.75, eviction: 0.3, kill: 0.1 };
+/** A task that writes a line a second is growing too, but it is not what fills the disk. */
+const LEAST_FLOOD_BYTES_PER_S = 65_536;
 const MOST_LEAD_SHARE = 1 / 3;
 
 /** What has been tried in this pass, and would not work a second time. */
@@ -34,9 +36,16 @@ export function planSpace(snapshot: Snapshot, node: NodeSettings, isSpent: IsSpe
 }
 
 /** How much a disk loses, at its present rate, while surplus is being dropped. */
-export function leadBytes({ disk, setting }: Shortage, remedy: keyof typeof LEAD_S = 'surplus'): number {
-  const rate = setting === 'minFreeSpace' ? (disk?.fillBytesPerS ?? 0) : 0;
-  return Math.min(rate * LEAD_S[remedy], (disk?.totalBytes ?? 0) * MOST_LEAD_SHARE);
+export function leadBytes(
+  { disk, setting }: Pick<Shortage, 'disk' | 'setting'>,
+  remedy: keyof typeof LEAD_S = 'surplus',
+): number {
+  if (!disk || setting !== 'minFreeSpace') {
+    return 0;
+  }
+  const comingBytes = Math.min((disk.fillBytesPerS ?? 0) * LEAD_S[remedy], disk.totalBytes * MOST_LEAD_SHARE);
+  // Only the disk's own word justifies a kill.
+  return comingBytes + (remedy === 'kill' ? 0 : (disk.unshownBytes ?? 0));
 }
 
 /** A task's bytes beyond one `retainSize`, from its start until it is cut. What a cut cannot drop stays excess while guaranteed. */
@@ -80,6 +89,12 @@ function forFloor(ledger: Ledger): Remedy[] {
     () => (isAboutToFill() ? 1 : 0),
   );
   ledger.evictEach('held', total * FLOOD_SHARE, isAboutToFill);
+  // A guarantee keeps a task from eviction. It does not let the rotations of floods that have ended fill the disk.
+  const lacking = (): number => lastResort + leadBytes(shortage) - actual - ledger.freed;
+  if (lacking() > 0) {
+    const bulky = ledger.everyTask().filter((task) => hasEnded(task) && task.bulkBytes > 0 && ledger.weight(task) > 0);
+    ledger.trimEach('ended rotations', bulky, lacking);
+  }
   if (isUnder(lastResort + leadBytes(shortage, 'kill'))()) {
     killLargest(ledger, running, total * FLOOD_SHARE);
   }
@@ -89,10 +104,13 @@ function forFloor(ledger: Ledger): Remedy[] {
 /** Nobody is killed because other data fills the disk: the task must hold much of it itself, and still be growing. */
 function killLargest(ledger: Ledger, running: RunningTask[], leastWeight: number): void {
   const isInodes = ledger.shortage.setting === 'minFreeInodes';
+  const leastBytesPerS = Math.max(LEAST_FLOOD_BYTES_PER_S, (ledger.shortage.disk?.fillBytesPerS ?? 0) * FLOOD_SHARE);
   const isGrowing = ({ growth }: RunningTask): boolean =>
-    ((isInodes ? growth?.inodesPerS : growth?.bytesPerS) ?? 0) > 0;
+    isInodes ? (growth?.inodesPerS ?? 0) > 0 : (growth?.bytesPerS ?? 0) >= leastBytesPerS;
+  const ownWeight = (task: RunningTask): number =>
+    ledger.weight(task) - (isInodes ? 0 : (task.inherited?.allFilesLimit ?? 0));
   const [task] = running
-    .filter((one) => one.settings.onLimit === 'kill' && isGrowing(one) && ledger.weight(one) >= leastWeight)
+    .filter((one) => one.settings.onLimit === 'kill' && isGrowing(one) && ownWeight(one) >= leastWeight)
     .filter((one) => one.guard !== 'killing' && !ledger.isSpent(one, 'kill'))
     .sort((a, b) => ledger.weight(b) - ledger.weight(a));
   if (task) {

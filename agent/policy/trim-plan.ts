@@ -1,6 +1,6 @@
 /** Which logs a trim takes how much of. What it does to a file is the `Trimmer`'s, which may only pretend. */
 import type { DiskGoal, Trim } from '../model/action.js';
-import type { Measurement, TaskFile } from '../model/measurement.js';
+import { isLog, type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
 import type { Task } from '../model/task.js';
 import type { Retain } from './kept-ranges.js';
 import { chargeFor, isChangeable, isRotation, sizeOf } from './sizes.js';
@@ -15,8 +15,12 @@ export interface Trimmer {
 /** The bytes freed of each file. */
 export type Freed = Map<TaskFile, number>;
 
-export function trim(measured: Measurement, task: Task, goal: Trim['goal'], trimmer: Trimmer): Freed {
-  const work = new TrimWork(measured.files.filter(isChangeable), trimmer);
+const WHOLE: Retain = { retainHead: 0, retainSize: Infinity };
+
+export function trim(measured: Measurement, task: Task, { goal, only }: Trim, trimmer: Trimmer): Freed {
+  const names = only && new Set(only);
+  const isMeant = (file: TaskFile): boolean => !names || names.has(nameOf(file));
+  const work = new TrimWork(measured.files.filter(isChangeable).filter(isMeant), trimmer);
   if (goal === 'limits') {
     toLimits(work, measured, task);
   } else if (goal === 'surplus') {
@@ -28,9 +32,15 @@ export function trim(measured: Measurement, task: Task, goal: Trim['goal'], trim
 }
 
 /** Each log keeps at most half of the limit, so that the next trim is some way off. */
-function toLimits(work: TrimWork, { sizeBytes }: Measurement, { settings, attempts }: Task): void {
-  const isOver = (): boolean => sizeBytes - work.total() > settings.allFilesLimit * attempts;
-  work.punchEach(() => keeping(settings, Math.min(settings.fileLimit, settings.allFilesLimit) / 2));
+function toLimits(work: TrimWork, { sizeBytes, files }: Measurement, { settings, attempts }: Task): void {
+  const limitBytes = settings.allFilesLimit * attempts;
+  const otherBytes = files.filter((file) => !isLog(file)).reduce((sum, { stat }) => sum + chargeFor(stat), 0);
+  // If other files pass the limit by themselves, no trim could meet it, and the logs are only held to it on their own.
+  const countedBytes = otherBytes > limitBytes ? sizeBytes - otherBytes : sizeBytes;
+  const isOver = (): boolean => countedBytes - work.total() > limitBytes;
+  const half = keeping(settings, Math.min(settings.fileLimit, settings.allFilesLimit) / 2);
+  work.punchEach((log) => (sizeOf(log.stat) > settings.fileLimit * attempts ? half : WHOLE));
+  work.punchEach(() => (isOver() ? half : WHOLE));
   work.removeRotations(isOver);
   if (isOver()) {
     const logs = work.files.filter(({ role }) => role === 'log').length;

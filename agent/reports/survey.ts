@@ -53,7 +53,7 @@ export async function survey(config: Config, name?: string, onProgress?: Refresh
           .slice(0, HINT_LENGTH),
       ),
   );
-  memory.steps.notice();
+  memory.clockSteps.notice();
   workers.configure(setupFor(agent));
   await roots.check();
   workers.configure(setupFor(agent));
@@ -64,7 +64,7 @@ export async function survey(config: Config, name?: string, onProgress?: Refresh
 }
 
 export function setupFor({ config, roots, memory }: Agent): Setup {
-  return setupOf({ config, configVersion: 0, roots: roots.usable(), jumps: memory.steps.jumps, mode: 'report' });
+  return setupOf({ config, configVersion: 0, roots: roots.usable(), jumps: memory.clockSteps.jumps, mode: 'report' });
 }
 
 export function surveyOf(agent: Agent): Survey {

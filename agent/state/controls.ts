@@ -1,8 +1,10 @@
 /** The operator's holds and pause. They are a file that only the agent's user can write, read again just before each action. */
+import fs from 'node:fs';
 import { isUnchanged, statThrough } from '../linux/stat.js';
 import type { AgentEvent } from '../model/event.js';
 import type { FileStat } from '../model/file.js';
-import { parseState, readState, writeState } from './files.js';
+import { messageOf } from '../text/errors.js';
+import { writeState } from './files.js';
 
 const FILE = 'controls.json';
 const MAX_EVENTS = 50;
@@ -13,6 +15,8 @@ export interface Control {
   readonly holds: ReadonlyMap<string, number>;
   /** The last few changes to either, for a daemon to pass on. */
   readonly events: readonly AgentEvent[];
+  /** If the file cannot be read, any task may be held, and so each counts as held. */
+  readonly problem?: string;
 }
 
 export const NO_CONTROL: Control = { pausedUntilMs: 0, holds: new Map(), events: [] };
@@ -30,18 +34,10 @@ export class Controls {
 
   current(): Control {
     const stat = statThrough(`${this.stateDir}/${FILE}`);
-    if (!this.control || (stat ? !isUnchanged(stat, this.stat) : this.stat)) {
+    const isAsRead = stat ? isUnchanged(stat, this.stat) : !this.stat;
+    if (!this.control || !isAsRead || this.control.problem) {
       this.stat = stat;
-      const { pausedUntilMs, holds, events } = (parseState(readState(this.stateDir, FILE)) ?? {}) as Record<
-        string,
-        unknown
-      >;
-      const entries = Object.entries(holds ?? {}).filter((hold): hold is [string, number] => Number.isFinite(hold[1]));
-      this.control = {
-        pausedUntilMs: Number(pausedUntilMs) || 0,
-        holds: new Map(entries),
-        events: Array.isArray(events) ? events.filter(isEvent) : [],
-      };
+      this.control = stat ? this.read() : NO_CONTROL;
     }
     return this.control;
   }
@@ -53,11 +49,25 @@ export class Controls {
   update(nowMs: number, change: (control: Control) => Control): void {
     const { pausedUntilMs, holds, events } = change(this.current());
     const lasting = Object.fromEntries([...holds].filter(([, untilMs]) => untilMs > nowMs));
-    writeState(
-      this.stateDir,
-      FILE,
-      JSON.stringify({ pausedUntilMs, holds: lasting, events: events.slice(-MAX_EVENTS) }),
-    );
+    const text = JSON.stringify({ pausedUntilMs, holds: lasting, events: events.slice(-MAX_EVENTS) });
+    writeState(this.stateDir, FILE, text, { fsync: true });
+  }
+
+  private read(): Control {
+    const path = `${this.stateDir}/${FILE}`;
+    try {
+      const { pausedUntilMs, holds, events } = JSON.parse(fs.readFileSync(path, 'utf8')) as Record<string, unknown>;
+      const entries = Object.entries(holds ?? {}).filter((hold): hold is [string, number] => Number.isFinite(hold[1]));
+      return {
+        pausedUntilMs: Number(pausedUntilMs) || 0,
+        holds: new Map(entries),
+        events: Array.isArray(events) ? events.filter(isEvent) : [],
+      };
+    } catch (error) {
+      const why = error instanceof SyntaxError ? 'it is not JSON' : messageOf(error);
+      const problem = `${path} cannot be read (${why}), so every task counts as held until it is mended or removed`;
+      return { ...(this.control ?? NO_CONTROL), problem };
+    }
   }
 }
 

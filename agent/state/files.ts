@@ -19,7 +19,12 @@ export function parseState(text: string): unknown {
 }
 
 /** By default readable by all: any user may run the reports. */
-export function writeState(stateDir: string, name: string, text: string, mode = 0o644): void {
+export function writeState(
+  stateDir: string,
+  name: string,
+  text: string,
+  options: { mode?: number; fsync?: boolean } = {},
+): void {
   fs.mkdirSync(stateDir, { recursive: true, mode: 0o755 });
-  writeFileAtomic.sync(`${stateDir}/${name}`, text, { mode, fsync: false });
+  writeFileAtomic.sync(`${stateDir}/${name}`, text, { mode: 0o644, fsync: false, ...options });
 }

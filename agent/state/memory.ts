@@ -2,7 +2,9 @@
 import fs from 'node:fs/promises';
 import { bootId } from '../linux/clock.js';
 import { within } from '../linux/deadline.js';
+import { codeOf } from '../linux/sys.js';
 import type { Clock } from '../model/clock.js';
+import { messageOf } from '../text/errors.js';
 import { ClockSteps } from './clock.js';
 import { LAST_PASS_FILE, type PassOutcome, parseLastPass } from './last-pass.js';
 import { RECORDS_FILE, RecordStore, withoutProcesses } from './records.js';
@@ -14,7 +16,9 @@ const LOAD_WITHIN_MS = 10_000;
 
 export class Memory {
   readonly records: RecordStore;
-  steps: ClockSteps;
+  clockSteps: ClockSteps;
+  /** Why the records have not been read. They may keep logs longer than the node's settings do. */
+  problem: string | undefined;
   last: PassOutcome | undefined;
 
   /** Without a writer, as for a report or a dry run, it only reads. */
@@ -24,21 +28,24 @@ export class Memory {
     private readonly writer: StateWriter | undefined,
   ) {
     this.records = new RecordStore(writer);
-    this.steps = new ClockSteps(clock, undefined);
+    this.clockSteps = new ClockSteps(clock, undefined);
   }
 
   /** With `containing`, only the records that have one of those texts in them are read. */
   async load(containing?: readonly string[]): Promise<void> {
-    const read = async (name: string): Promise<string> =>
-      (await within(
-        LOAD_WITHIN_MS,
-        fs.readFile(`${this.stateDir}/${name}`, 'utf8').catch(() => ''),
-      )) ?? '';
-    const [lastText, recordsText] = await Promise.all([read(LAST_PASS_FILE), read(RECORDS_FILE)]);
+    let texts: string[];
+    try {
+      texts = await Promise.all([this.read(LAST_PASS_FILE), this.read(RECORDS_FILE)]);
+      this.problem = undefined;
+    } catch (error) {
+      this.problem = `${this.stateDir} cannot be read (${messageOf(error)}), so every task counts as held until it can`;
+      return;
+    }
+    const [lastText = '', recordsText = ''] = texts;
     const last = parseLastPass(lastText);
     const running = last?.running ?? [];
     this.last = last;
-    this.steps = new ClockSteps(this.clock, last);
+    this.clockSteps = new ClockSteps(this.clock, last);
     this.records.load(
       recordsText,
       last?.bootId === bootId()
@@ -51,13 +58,34 @@ export class Memory {
   /** Resolves to the failure, if `stateDir` refuses. */
   async save(outcome: PassOutcome): Promise<Error | undefined> {
     this.last = outcome;
-    const text = (): string => JSON.stringify({ ...outcome, ...this.steps.toSave(), running: this.records.running() });
+    if (this.problem) {
+      return undefined;
+    }
+    const text = (): string =>
+      JSON.stringify({ ...outcome, ...this.clockSteps.toSave(), running: this.records.running() });
     const saving = Promise.all([this.records.flush(), this.writer?.save(LAST_PASS_FILE, text)]);
     return (await this.unlessSlow(saving))?.find(Boolean);
   }
 
   async saveRecords(): Promise<void> {
-    await this.unlessSlow(this.records.flush());
+    if (!this.problem) {
+      await this.unlessSlow(this.records.flush());
+    }
+  }
+
+  /** Empty if there is no such file, or if it is not this user's to read. */
+  private async read(name: string): Promise<string> {
+    const reading = fs.readFile(`${this.stateDir}/${name}`, 'utf8').catch((error: unknown) => {
+      if (['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error) ?? '')) {
+        return '';
+      }
+      throw error;
+    });
+    const text = await within(LOAD_WITHIN_MS, reading);
+    if (text === undefined) {
+      throw new Error('its disk does not answer');
+    }
+    return text;
   }
 
   private unlessSlow<Result>(saving: Promise<Result>): Promise<Result | undefined> {

@@ -1,6 +1,7 @@
-/** The one owner of task records. It drops one only on proof that its task is gone. */
+/** The one owner of task records. One is dropped on proof that its task is gone, or would have expired. */
 import fs from 'node:fs/promises';
 import { ANY_BIRTH, type TaskRecord } from '../model/record.js';
+import { pathOf, type Task } from '../model/task.js';
 import { parseState } from './files.js';
 import { taskRecord } from './last-pass.js';
 import type { StateWriter } from './writer.js';
@@ -92,6 +93,15 @@ export class RecordStore {
       facts: record.run?.newest ? record.facts : (record.facts ?? known.facts),
       logs: logs.length > 0 ? logs : undefined,
     });
+  }
+
+  /** Removing a task's newest files would move its finish time, and a removal that is interrupted must be carried on. */
+  noteRemoval(task: Task): void {
+    const path = pathOf(task.id);
+    const record = this.records.get(path);
+    if (task.state === 'finished' && !task.isFiles && record?.emptiedMs === undefined) {
+      this.change({ path, birthMs: task.id.born, ...record, emptiedMs: task.finishedAtMs, attempts: task.id.members });
+    }
   }
 
   drop(path: string): void {

@@ -113,5 +113,9 @@ function lock(dir: Dir, path: string): Partial<RootCheck> {
 function couldBeAgent(pid: number, root: Dir): boolean {
   const operators = [0, process.geteuid?.(), root.self().uid];
   const uids = uidsOf(pid);
-  return !isDying(pid) && (uids.length === 0 || uids.some((uid) => operators.includes(uid)));
+  // `flock 9` in a shell leaves its lock behind. An agent takes its own, and only `hidepid` keeps it from being seen.
+  if (uids.length === 0) {
+    return process.geteuid?.() !== 0;
+  }
+  return !isDying(pid) && uids.some((uid) => operators.includes(uid));
 }

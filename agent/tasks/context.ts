@@ -31,6 +31,8 @@ export interface Setup {
   readonly configVersion: number;
   readonly roots: readonly UsableRoot[];
   readonly jumps: readonly Jump[];
+  /** While the agent cannot read what it knew of tasks, every task is held, for this reason. */
+  readonly doubt?: string;
   /** `report` is for commands that any user may run, and on whose word nothing is done. */
   readonly mode: 'enforce' | 'dry run' | 'report';
 }
@@ -38,11 +40,12 @@ export interface Setup {
 const MAX_SHARED_SETTINGS = 1000;
 
 export function setupOf(parts: Omit<Setup, 'key'>): Setup {
-  const { configVersion, roots, jumps } = parts;
+  const { configVersion, roots, jumps, doubt } = parts;
   const key = JSON.stringify([
     configVersion,
     roots.map(({ path, identity, devices }) => [path, identity, [...devices]]),
     jumps,
+    doubt,
   ]);
   // Hooks may hold secrets, and are no other thread's business.
   return { ...parts, key, config: { ...parts.config, hooks: [] } };

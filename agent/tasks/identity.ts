@@ -25,18 +25,13 @@ export function identityOf(
   };
 }
 
-/** A process knows best. Without one, what was learned earlier beats what the job's remaining files say. */
-export function mergeFacts(known: JobFacts | undefined, learned: JobFacts, fromProcess: boolean): JobFacts | undefined {
-  const sources = fromProcess ? [known, learned] : [learned, known];
-  const entries = sources
-    .flatMap((facts) => Object.entries<unknown>({ ...facts }))
-    .filter(([, value]) => value !== undefined);
-  return entries.length > 0 ? Object.fromEntries(entries) : undefined;
-}
-
 /** Why a task is to be left whole: by the operator's word, or because the scheduler has not collected its logs. */
 export function holdOn(context: Context, layout: Layout, address: Address): string | undefined {
-  const { holds } = context.controls.known();
+  const { holds, problem } = context.controls.known();
+  const doubt = problem ?? context.setup.doubt;
+  if (doubt !== undefined) {
+    return doubt;
+  }
   const untilMs = holds.size > 0 ? (holds.get(pathOf(address)) ?? 0) : 0;
   if (untilMs > context.clock.wallMs()) {
     return `the operator holds it until ${formatTime(untilMs)}`;

@@ -6,27 +6,28 @@ import { codeOf } from '../linux/sys.js';
 import type { Claim, Layout } from '../model/layout.js';
 import type { Measurement, Place } from '../model/measurement.js';
 import { ANY_BIRTH, type TaskRecord } from '../model/record.js';
-import { type Address, type JobFacts, pathOf, type Task, type TaskId } from '../model/task.js';
+import { type Address, pathOf, type Task, type TaskId } from '../model/task.js';
 import { isSealed, workLeft } from '../policy/lifetime.js';
 import { leftForNextRun, limitedBytes } from '../policy/limits.js';
 import { NO_SIZES, sizesOf } from '../policy/sizes.js';
 import { messageOf } from '../text/errors.js';
 import { checkIndexes, laterAttempts, MAX_ATTEMPTS } from './attempts.js';
 import type { Context } from './context.js';
+import { learnFacts } from './facts.js';
 import { finishTime } from './finish-time.js';
-import { holdOn, identityOf, mergeFacts } from './identity.js';
+import { holdOn, identityOf } from './identity.js';
 import { admitLogs, newEvidence, withEvidence } from './logs.js';
 import { emptyMeasurement } from './measure.js';
 import { hasWriter } from './open.js';
 import { claimsOn } from './proof.js';
-import { continueRun, factsForNewRun, isNewRun, toldToThisRun, writtenBefore } from './runs.js';
+import { continueRun, toldToThisRun, writtenBefore } from './runs.js';
 import { type Hints, measureTask } from './task-files.js';
 import { findWatchedLogs, isWatched } from './unseen.js';
 
 /** A sealed task this old is not asked about writers when it is only counted. Every action asks again. */
 const TRUST_SEAL_AFTER_MS = 600_000;
 
-export interface Question extends Pick<Hints, 'hurry' | 'descriptors'> {
+export interface Question extends Pick<Hints, 'capped' | 'descriptors'> {
   readonly address: Address;
   readonly record?: TaskRecord;
   /** Something is to be done on the answer, or a process has been seen in the task: nothing is taken on trust. */
@@ -73,7 +74,7 @@ function inspectOnce(context: Context, question: Question): Inspection | undefin
     return undefined;
   }
   const { layout, id, places, measured, claims, isRunning } = evidence;
-  const facts = learnFacts(evidence);
+  const facts = learnFacts(context, evidence);
   const who = identityOf(layout, id, facts, ownerOf(evidence));
   const settings = context.settingsFor(who);
   const shown = isRunning ? newEvidence(measured, claims, settings.fileLimit) : [];
@@ -107,8 +108,10 @@ function inspectOnce(context: Context, question: Question): Inspection | undefin
     ...workLeft(measured, { settings, attempts, canComeBack }),
   };
 
-  const left = leftForNextRun(common);
-  const run = isRunning ? runOf(evidence, common) : undefined;
+  // A count that was cut short says nothing of what has been left.
+  const isPartial = question.capped === true && measured.overflow !== undefined;
+  const left = isPartial ? evidence.record?.left : leftForNextRun(common);
+  const run = isRunning ? runOf(evidence, isPartial ? { ...common, sizeBytes: Infinity } : common) : undefined;
   const told = isFinished ? undefined : toldToThisRun(evidence.record?.told, claims);
   const record = updated(evidence, {
     seenMs: isRunning ? nowMs : seenMs,
@@ -129,13 +132,13 @@ function inspectOnce(context: Context, question: Question): Inspection | undefin
 }
 
 function gather(context: Context, question: Question): Evidence | undefined {
-  const { address, hurry } = question;
+  const { address, capped } = question;
   const { processes } = context;
   const places = context.placesOf(address);
   const [home] = places as [Place];
   const { layout } = home;
   const hints = {
-    hurry,
+    capped,
     logs: question.record?.logs,
     descriptors: [...(question.record?.descriptors ?? []), ...(question.descriptors ?? [])],
   };
@@ -183,14 +186,6 @@ function hasWriterAsFarAsKnown(context: Context, { files }: Measurement, record:
     }
     throw error;
   }
-}
-
-function learnFacts({ layout, id, measured, claims, record, isRunning }: Evidence): JobFacts | undefined {
-  const learned = layout.learn(measured, [...claims]);
-  const isRerun =
-    isRunning && isNewRun(record, claims) && layout.canComeBack(identityOf(layout, id, record?.facts, undefined));
-  const known = isRerun ? factsForNewRun(record?.facts, claims) : record?.facts;
-  return mergeFacts(known, learned, claims.length > 0);
 }
 
 function runOf({ record, claims, places }: Evidence, task: Parameters<typeof limitedBytes>[0]): TaskRecord['run'] {

@@ -1,8 +1,9 @@
 /** Which files are logs, where their names leave that open. */
-import { logRole, unrotated } from '../layouts/file-names.js';
+import { logRole } from '../layouts/file-names.js';
 import type { Claim } from '../model/layout.js';
 import { type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
 import { sizeOf } from '../policy/sizes.js';
+import { unrotated } from '../text/rotations.js';
 import { isWritten, openTaskFile } from './open.js';
 
 const SNIFF_BYTES = 4096;

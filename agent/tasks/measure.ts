@@ -9,6 +9,7 @@ import type { Measurement, NamedRole, Part, Place, TaskFile } from '../model/mea
 import { join } from '../model/task.js';
 import { chargeFor } from '../policy/sizes.js';
 import { count } from '../text/format.js';
+import { isRotated } from '../text/rotations.js';
 import { admitLogs } from './logs.js';
 
 const MAX_ENTRIES = 10_000;
@@ -16,7 +17,7 @@ const MAX_TRIES = 4;
 
 export interface MeasureOptions {
   /** It stops at `MAX_ENTRIES`, and the totals are then too low. */
-  readonly hurry?: boolean;
+  readonly capped?: boolean;
   /** The files that have been seen to be logs. */
   readonly logs?: readonly string[];
 }
@@ -45,14 +46,14 @@ export function addPart(measured: Measurement, place: Place): Part {
   return part;
 }
 
-function measureOnce(places: readonly Place[], { hurry = false, logs = [] }: MeasureOptions): Measurement {
+function measureOnce(places: readonly Place[], { capped = false, logs = [] }: MeasureOptions): Measurement {
   const measured = emptyMeasurement();
   for (const place of places) {
     using dir = enterTask(place);
     if (dir && place.layout.shape === 'files') {
-      addFiles(measured, place, dir);
+      addFiles(measured, place, dir, capped);
     } else if (dir) {
-      addDirectory(measured, place, dir, hurry);
+      addDirectory(measured, place, dir, capped);
     } else if (linkTarget(place)) {
       // Its disk was replaced, or a removal was interrupted. The link is all there is of the task.
       using parent = enterParent(place);
@@ -76,10 +77,12 @@ function addHome(measured: Measurement, place: Place, stat: FileStat): Part {
   return part;
 }
 
-function addFiles(measured: Measurement, place: Place, dir: Dir): void {
+function addFiles(measured: Measurement, place: Place, dir: Dir, capped: boolean): void {
   // In a sticky directory anyone can add a file with a task's name. That must not take its owner past a limit.
   const bytesByOwner = new Map<number, number>();
-  for (const name of place.files ?? []) {
+  const names = place.files ?? [];
+  measured.overflow = overflowAt(Math.min(names.length, MAX_ENTRIES + 1), 0);
+  for (const name of capped && measured.overflow ? newestLooking(names) : names) {
     const stat = dir.stat(name);
     const role = place.layout.roleOf('', name);
     if (stat?.type !== 'file' || stat.isMount || !role) {
@@ -100,7 +103,12 @@ function addFiles(measured: Measurement, place: Place, dir: Dir): void {
   measured.sizeBytes = Math.max(0, ...bytesByOwner.values());
 }
 
-function addDirectory(measured: Measurement, place: Place, dir: Dir, hurry: boolean): void {
+/** The logs that are being written come before their rotations. */
+function newestLooking(names: readonly string[]): string[] {
+  return [...names.filter((name) => !isRotated(name)), ...names.filter(isRotated)].slice(0, MAX_ENTRIES);
+}
+
+function addDirectory(measured: Measurement, place: Place, dir: Dir, capped: boolean): void {
   const { layout } = place;
   const part = addHome(measured, place, dir.self());
   let linked: Set<number> | undefined;
@@ -110,7 +118,7 @@ function addDirectory(measured: Measurement, place: Place, dir: Dir, hurry: bool
     entry({ folder, depth }, name, stat) {
       entries++;
       measured.overflow = overflowAt(entries, depth) ?? measured.overflow;
-      if (hurry && entries > MAX_ENTRIES) {
+      if (capped && entries > MAX_ENTRIES) {
         return 'stop';
       }
       const isListed = entries <= MAX_ENTRIES && depth <= MAX_DEPTH;
@@ -153,7 +161,7 @@ function addDirectory(measured: Measurement, place: Place, dir: Dir, hurry: bool
       return undefined;
     },
   });
-  if (hurry && entries > MAX_ENTRIES) {
+  if (capped && entries > MAX_ENTRIES) {
     addUsualOutputs(measured, part, dir);
   }
 }

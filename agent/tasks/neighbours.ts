@@ -4,7 +4,7 @@ import { isForWriting } from '../linux/proc.js';
 import type { Layout } from '../model/layout.js';
 import type { Place } from '../model/measurement.js';
 import type { Process } from '../model/process.js';
-import { type Address, type ProcessId, pathOf } from '../model/task.js';
+import { type Address, type ProcessId, pathOf, type Task } from '../model/task.js';
 import type { Context } from './context.js';
 import { type Inspection, inspect } from './inspect.js';
 import { copiesItsInput } from './proof.js';
@@ -12,6 +12,11 @@ import { logsOf } from './unseen.js';
 
 /** The paths of the running tasks that a process was last found to belong to. */
 export type KnownTasks = (process: ProcessId) => readonly string[];
+
+export function tasksWith({ pid, startTicks }: ProcessId, tasks: readonly Task[]): string[] {
+  const isIt = (process: ProcessId): boolean => process.pid === pid && process.startTicks === startTicks;
+  return tasks.filter((task) => task.state === 'running' && task.processes.some(isIt)).map(({ id }) => pathOf(id));
+}
 
 export class Neighbours {
   private readonly ownPaths: Set<string>;
@@ -72,7 +77,7 @@ export class Neighbours {
   private provenOf(address: Address): number[] {
     const path = pathOf(address);
     const claims = (): Inspection['claims'] =>
-      inspect(this.context, { address, thorough: true, hurry: true })?.claims ?? [];
+      inspect(this.context, { address, thorough: true, capped: true })?.claims ?? [];
     const pids =
       this.pidsByPath.get(path) ??
       claims()

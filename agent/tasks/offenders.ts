@@ -1,13 +1,14 @@
 /** Which of a task's proven processes a kill starts from. Nothing here signals. */
-import { unrotated } from '../layouts/file-names.js';
 import { isForWriting, uidsOf } from '../linux/proc.js';
 import type { Cause } from '../model/action.js';
 import type { Claim } from '../model/layout.js';
-import { isLog, type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
+import { familyOf, isLog, type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
 import { orderOf, type Process, type Processes } from '../model/process.js';
+import { isLimit } from '../policy/limits.js';
 import { chargeFor } from '../policy/sizes.js';
 import type { Inspection } from './inspect.js';
 import { isLauncher } from './launchers.js';
+import { isWritten } from './open.js';
 import { isOpenFile } from './proof.js';
 import { reach } from './reach.js';
 
@@ -24,55 +25,83 @@ export interface Offenders {
   /** Proven or not, these are never signalled. */
   readonly spared: Process[];
   readonly owner: number;
+  /** If innocent programs share the task: the offending logs, which are all that may be trimmed. */
+  readonly ownLogs?: string[];
 }
 
 export function baselineOf({ files }: Measurement): Baseline {
   const bytes = new Map<string, number>();
   for (const file of files) {
-    bytes.set(familyOf(file), (bytes.get(familyOf(file)) ?? 0) + chargeFor(file.stat));
+    const family = familyOf(file);
+    bytes.set(family, (bytes.get(family) ?? 0) + chargeFor(file.stat));
   }
   return bytes;
 }
 
 export function offendersIn(
-  { measured, claims, places }: Inspection,
+  inspection: Inspection,
   cause: Cause,
   processes: Processes,
   baseline?: Baseline,
 ): Offenders {
+  const { measured, claims, places } = inspection;
   const { files } = measured;
-  const layout = places[0]?.layout;
-  const offending =
-    cause.setting === 'fileLimit'
-      ? files.filter((file) => nameOf(file) === cause.file)
-      : filesThatGrew(measured, baseline);
-  const writes = (tree: Process[], which: readonly TaskFile[]): boolean =>
-    claims.some(({ process, file }) => file && which.includes(file) && tree.some(({ pid }) => pid === process.pid)) ||
-    tree.some(({ pid }) =>
-      processes.openFiles(pid).some((open) => which.some((file) => isOpenFile(open, file)) && isForWriting(open)),
-    );
+  const offending = offendingFiles(measured, cause, baseline);
+  const writes = (tree: Process[], which: readonly TaskFile[]): boolean => isWrittenBy(tree, which, claims, processes);
   const isProven = ({ process, proof }: Claim): boolean =>
     proof === 'pid file' ? writes(reach([process], processes), files.filter(isLog)) : proof !== 'none';
   const proven = claims.filter(isProven);
-
   const isByScheduler = proven.some(({ proof }) => proof === 'scheduler');
-  const trees = layout?.isByConvention && !isByScheduler ? unrelatedTrees(proven, processes) : [];
-  const isStranger = (tree: Process[]): boolean =>
-    layout?.shape === 'files' && !writes(tree, ofOneOwner(files, offending));
-  const innocent = trees.filter((tree) => (trees.length > 1 ? !writes(tree, offending) : isStranger(tree))).flat();
-  const candidates = [...new Set(proven.map(({ process }) => process))].filter(
-    (one) => !innocent.some(({ pid }) => pid === one.pid),
-  );
-  const launchers = candidates.filter((one) => !isByScheduler && isLauncher(one, files, processes));
+  const trees = places[0]?.layout.isByConvention && !isByScheduler ? unrelatedTrees(proven, processes) : [];
 
+  const isInnocent = (tree: Process[]): boolean => {
+    if (writes(tree, offending)) {
+      return false;
+    }
+    // A task's only tree may open and close its log for each line. It is let off if the log is shown to be another's.
+    const isAnothers = inspection.task.isFiles && !writes(tree, ofOneOwner(files, offending));
+    return trees.length > 1 || isAnothers || (offending.some(isWritten) && !writes(tree, offending));
+  };
+  const innocent = trees.filter(isInnocent).flat();
+  const innocentPids = new Set(innocent.map(({ pid }) => pid));
+  const candidates = [...new Set(proven.map(({ process }) => process))].filter(({ pid }) => !innocentPids.has(pid));
+  const launchers = candidates.filter((one) => !isByScheduler && isLauncher(one, files, processes));
   const owner = ownerOf(offending[0] ?? files[0], candidates);
-  const seeds = candidates.filter((one) => !launchers.includes(one) && (owner === 0 || !isRoot(one)));
   const workers = isByScheduler ? claims.filter(({ proof }) => proof === 'none').map(({ process }) => process) : [];
-  return { seeds, spared: [...innocent, ...launchers, ...workers], owner };
+  return {
+    seeds: candidates.filter((one) => !launchers.includes(one) && (owner === 0 || !isRoot(one))),
+    spared: [...innocent, ...launchers, ...workers],
+    owner,
+    ownLogs: innocent.length > 0 ? ownLogsOf(files, offending) : undefined,
+  };
 }
 
 export function isRoot({ pid }: Process): boolean {
   return uidsOf(pid)[0] === 0;
+}
+
+/** A disk has been filling for as long as the task has run, so for that the baseline says nothing. */
+function offendingFiles(measured: Measurement, cause: Cause, baseline: Baseline | undefined): TaskFile[] {
+  const isOneFile = cause.setting === 'fileLimit' || (cause.setting === 'minFreeSpace' && cause.file !== undefined);
+  if (isOneFile) {
+    return measured.files.filter((file) => nameOf(file) === cause.file);
+  }
+  return filesThatGrew(measured, isLimit(cause) ? baseline : undefined);
+}
+
+function isWrittenBy(
+  tree: readonly Process[],
+  files: readonly TaskFile[],
+  claims: readonly Claim[],
+  processes: Processes,
+): boolean {
+  const pids = new Set(tree.map(({ pid }) => pid));
+  if (claims.some(({ process, file }) => file && pids.has(process.pid) && files.includes(file))) {
+    return true;
+  }
+  return tree.some(({ pid }) =>
+    processes.openFiles(pid).some((open) => files.some((file) => isOpenFile(open, file)) && isForWriting(open)),
+  );
 }
 
 function unrelatedTrees(claims: readonly Claim[], processes: Processes): Process[][] {
@@ -104,9 +133,10 @@ function filesThatGrew(measured: Measurement, baseline: Baseline | undefined): T
   const total = [...growth.values()].reduce((sum, bytes) => sum + Math.max(0, bytes), 0);
   const most = [...growth.values()].reduce((largest, bytes) => Math.max(largest, bytes), 0);
   const leastBytes = Math.max(1, Math.min(most / 2, total * GUILTY_SHARE));
-  return measured.files
+  const grown = measured.files
     .filter((file) => (growth.get(familyOf(file)) ?? 0) >= leastBytes)
     .sort((a, b) => chargeFor(b.stat) - chargeFor(a.stat));
+  return measured.parts[0]?.layout.shape === 'files' ? ofOneOwner(grown, grown) : grown;
 }
 
 /** In a sticky directory, another user's file may have a task's name. */
@@ -114,12 +144,15 @@ function ofOneOwner(files: readonly TaskFile[], [offending]: readonly TaskFile[]
   return files.filter(({ stat }) => stat.uid === (offending ?? files[0])?.stat.uid);
 }
 
+function ownLogsOf(files: readonly TaskFile[], offending: readonly TaskFile[]): string[] {
+  const families = new Set(offending.map(familyOf));
+  return ofOneOwner(files, offending)
+    .filter((file) => isLog(file) && families.has(familyOf(file)))
+    .map(nameOf);
+}
+
 /** A remote log cannot be asked. It is a user's if a user's process writes it. */
 function ownerOf(log: TaskFile | undefined, writers: readonly Process[]): number {
   const uid = log?.stat.uid ?? -1;
   return uid >= 0 ? uid : (writers.flatMap(({ pid }) => uidsOf(pid).slice(0, 1)).find((one) => one !== 0) ?? 0);
-}
-
-function familyOf(file: TaskFile): string {
-  return unrotated(nameOf(file));
 }

@@ -13,19 +13,19 @@ export interface Measured {
 }
 
 export interface Hints extends Pick<TaskRecord, 'logs' | 'descriptors'> {
-  readonly hurry?: boolean;
+  readonly capped?: boolean;
   /** More files that may be such logs. */
   readonly open?: readonly OpenFile[];
 }
 
-export function measureTask(places: readonly Place[], { logs, descriptors, hurry, open = [] }: Hints = {}): Measured {
+export function measureTask(places: readonly Place[], { logs, descriptors, capped, open = [] }: Hints = {}): Measured {
   const [home] = places;
   const candidates = [...reopen(descriptors), ...open];
   if (home && isWatched(home)) {
     const measured = emptyMeasurement();
     return { measured, descriptors: addWatchedLogs(measured, home, candidates) };
   }
-  const measured = measure(places, { hurry, logs });
+  const measured = measure(places, { capped, logs });
   if (candidates.length === 0) {
     return { measured, descriptors: [] };
   }

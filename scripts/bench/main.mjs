@@ -1,17 +1,20 @@
 // Measures tasklogs beside its peers. Names as arguments choose among the groups: npm run bench -- floods scale
-import { execFileSync, spawnSync } from 'node:child_process';
-import fs from 'node:fs';
+import { spawnSync } from 'node:child_process';
 import os from 'node:os';
 import { CLI, temporaryDirectory } from '../harness.mjs';
 import { benchFloods } from './floods.mjs';
 import { benchHistory } from './history.mjs';
-import { benchScale } from './scale.mjs';
+import { benchChurn, benchCpu } from './running.mjs';
+import { benchMillion, benchScale } from './scale.mjs';
 import { benchSingles } from './singles.mjs';
 
 const GROUPS = {
   floods: benchFloods,
   scale: benchScale,
+  cpu: benchCpu,
+  churn: benchChurn,
   singles: benchSingles,
+  million: benchMillion,
   history: (directory) => benchHistory({ directory, cli: CLI, jobs: 500_000 }),
 };
 // Where this is set, every start of Node reads a file of certificates, which can take longer than the start itself.
@@ -32,9 +35,7 @@ console.log(
 console.log('| What | Measured | Target | Met |\n| --- | --- | --- | --- |');
 const top = temporaryDirectory('bench');
 for (const name of chosen) {
-  fs.mkdirSync(`${top}/${name}`);
-  for await (const { what, measured, target, met } of await GROUPS[name](`${top}/${name}`)) {
+  for await (const { what, measured, target, met } of await GROUPS[name](top)) {
     console.log(`| ${what} | ${measured} | ${target} | ${met ? 'yes' : 'no'} |`);
   }
-  execFileSync('rm', ['-rf', `${top}/${name}`]);
 }

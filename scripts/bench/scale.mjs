@@ -1,88 +1,98 @@
-// What the daemon and a sweep cost on a node with many finished tasks.
+// What a sweep, the reports and the daemon's memory cost on a node with many finished tasks.
+import { execFileSync, spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { CLI, end, HOUR, MiB, median, residentBytes, shell, startDaemon, until, writeConfig } from '../harness.mjs';
-import { attemptPath, HADOOP, mib, seconds, writeAttempts } from './fixtures.mjs';
+import { CLI, MiB, residentBytes } from '../harness.mjs';
+import { against, BenchNode, CROWD, crowdedNodes, inTurns, mib, seconds } from './fixtures.mjs';
 
-/** About a minute after the first pass, V8 shrinks its heap with three full collections. That is not a running cost. */
-const [SETTLE_MS, WINDOW_MS] = [75_000, 120_000];
-/** `read` on a FIFO that nobody writes is a sleep that needs no new process. */
-const CHATTY =
-  'exec 9<>../../../never; for i in $(seq 3000); do echo "line $i of a task at work"; read -r -t 0.1 -u 9; done';
+/** By then the second pass has run, and the spare disk workers have ended. */
+const SETTLE_MS = 15_000;
+const PEAK_PROBE = `data:text/javascript,process.on('exit', () => console.error(process.resourceUsage().maxRSS))`;
 
 export async function* benchScale(directory) {
-  const config = writeConfig(directory, HADOOP);
-  const root = `${directory}/userlogs`;
-  const results = {};
-  let count = 0;
-  for (const size of [1000, 10_000, 100_000]) {
-    writeAttempts(root, count, size, HOUR);
-    count = size;
-    const runs = Array.from({ length: 5 }, () => [
-      seconds('du', '-s', root),
-      seconds(process.execPath, CLI, 'sweep', '--config', config),
+  for (const node of crowdedNodes(directory)) {
+    const task = node.layout.nameOf(CROWD / 2);
+    const [du, sweep, explain, logs] = await inTurns(5, [
+      () => seconds('du', '-s', node.root),
+      ...[['sweep'], ['explain', task], ['logs', task]].map((args) => () => timeCommand(node, args)),
     ]);
-    const daemon = await settledDaemon(directory, config, 12_000);
-    const [du, sweep] = [0, 1].map((side) => median(runs.map((run) => run[side])));
-    results[size] = { du, sweep, resident: residentBytes(daemon.pid), peak: residentBytes(daemon.pid, 'VmHWM') };
-    await daemon.stop();
-  }
-  const { 1000: small, 10000: middle, 100000: large } = results;
-  yield {
-    what: '`sweep` over 100,000 sealed attempts',
-    measured: `${large.sweep.toFixed(2)} s; \`du -s\` ${large.du.toFixed(2)} s; ${(large.sweep / large.du).toFixed(2)} times`,
-    target: 'at most 2.5 times',
-    met: large.sweep <= 2.5 * large.du,
-  };
-  yield {
-    what: 'Resident memory at 1,000 and 100,000 tasks',
-    measured: `${mib(small.resident)} and ${mib(large.resident)}; peaks ${mib(small.peak)} and ${mib(large.peak)}`,
-    target: 'at most 100 and 170 MiB',
-    met: small.peak <= 100 * MiB && large.peak <= 170 * MiB,
-  };
-  const growth = [large.sweep / middle.sweep, large.resident / middle.resident];
-  yield {
-    what: 'From 10,000 to 100,000 tasks',
-    measured: `time grows ${growth[0].toFixed(1)} times, memory ${growth[1].toFixed(1)} times`,
-    target: 'at most 10 times',
-    met: Math.max(...growth) <= 10,
-  };
-
-  await shell('mkfifo never', directory).exited;
-  for (const [what, script, most] of [
-    ['silent running ones', 'exec sleep 600', 0.5],
-    ['that write 10 lines a second', CHATTY, 2.5],
-  ]) {
-    const tasks = Array.from({ length: 100 }, (_, n) => {
-      fs.mkdirSync(attemptPath(root, count + n), { recursive: true });
-      return shell(`exec >>stdout 2>>stderr 3>>syslog; ${script}`, attemptPath(root, count + n));
-    });
-    const daemon = await settledDaemon(directory, config);
-    const before = cpuMs(daemon.pid);
-    await sleep(WINDOW_MS);
-    const percent = ((cpuMs(daemon.pid) - before) / WINDOW_MS) * 100;
-    const measured = `${percent.toFixed(2)}% of a core, in ${mib(residentBytes(daemon.pid))}`;
-    await Promise.all([daemon.stop(), ...tasks.map(end)]);
     yield {
-      what: `Daemon CPU with 100,000 finished tasks and 100 ${what}`,
-      measured,
-      target: `at most ${most}%`,
-      met: percent <= most,
+      what: `\`sweep\` over 100,000 tasks, ${node.name}`,
+      measured: against(sweep, '`du -s`', du),
+      target: '1.1 times',
+      met: sweep <= 1.1 * du,
     };
+    const report = Math.max(explain, logs);
+    const peak = Math.max(peakOf(node, ['explain', task]), peakOf(node, ['logs', task]));
+    yield {
+      what: 'The slower of `explain` and `logs` among them',
+      measured: `${against(report, '`du -s`', du)}; ${mib(peak)}`,
+      target: '0.2 times, 90 MiB',
+      met: report <= 0.2 * du && peak <= 90 * MiB,
+    };
+    yield await memoryRow(new BenchNode(directory, node.name).growTo(1000), node);
   }
 }
 
-async function settledDaemon(directory, config, settleMs = SETTLE_MS) {
-  const state = `${directory}/.tasklogs/last-pass.json`;
-  fs.rmSync(state, { force: true });
-  const daemon = await startDaemon(config);
-  await until('the first pass', () => fs.existsSync(state));
-  await sleep(settleMs);
-  return daemon;
+export async function* benchMillion(directory) {
+  const node = new BenchNode(directory, 'files');
+  const results = [];
+  for (const count of [CROWD, 10 * CROWD]) {
+    node.growTo(count);
+    const [sweep] = await inTurns(3, [() => timeCommand(node, ['sweep'])]);
+    results.push({ sweep, ...(await memoryOf(node)) });
+  }
+  execFileSync('rm', ['-rf', node.directory]);
+  const [small, large] = results;
+  const growth = { time: large.sweep / small.sweep, memory: large.resident / small.resident };
+  yield {
+    what: '1,000,000 tasks, files',
+    measured: `\`sweep\` ${large.sweep.toFixed(1)} s, ${growth.time.toFixed(1)} times that of 100,000; ${mib(large.resident)}, ${growth.memory.toFixed(1)} times`,
+    target: '10 times',
+    met: Math.max(growth.time, growth.memory) <= 10,
+  };
 }
 
-/** Of all threads, in user and system mode. */
-function cpuMs(pid) {
-  const fields = fs.readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
-  return (Number(fields[11]) + Number(fields[12])) * 10;
+function timeCommand(node, args) {
+  return seconds(process.execPath, CLI, ...args, '--config', node.config);
+}
+
+function peakOf(node, args) {
+  const { stderr } = spawnSync(process.execPath, ['--import', PEAK_PROBE, CLI, ...args, '--config', node.config]);
+  return Number(String(stderr).trim().split('\n').at(-1)) * 1024;
+}
+
+async function memoryRow(small, large) {
+  const [few, many] = [await memoryOf(small), await memoryOf(large)];
+  large.configure({ http: { listen: '127.0.0.1:0' } });
+  const serving = await memoryOf(large, (address) => visitPage(large, address));
+  large.configure();
+  const sizes = [few, many, serving].map(({ resident, peak }) => `${mib(resident)} (peak ${mib(peak)})`);
+  return {
+    what: 'Resident memory at 1,000 tasks, at 100,000, and serving the page',
+    measured: sizes.join(', '),
+    target: '90, 110 and 130 MiB',
+    met: few.resident <= 90 * MiB && many.resident <= 110 * MiB && serving.resident <= 130 * MiB,
+  };
+}
+
+async function memoryOf(node, meanwhile = () => sleep(SETTLE_MS)) {
+  let address;
+  const daemon = await node.startDaemon(({ listen }) => (address ??= listen));
+  await meanwhile(address);
+  const sizes = { resident: residentBytes(daemon.pid), peak: residentBytes(daemon.pid, 'VmHWM') };
+  await daemon.stop();
+  return sizes;
+}
+
+/** As one open browser does. */
+async function visitPage(node, address) {
+  const token = fs.readFileSync(`${node.directory}/.tasklogs/token`, 'utf8').trim();
+  for (let waitedMs = 0; waitedMs < SETTLE_MS; waitedMs += 3000) {
+    const response = await fetch(`http://${address}/`, { headers: { authorization: `Bearer ${token}` } });
+    if (!response.ok || !(await response.text()).includes('100,000')) {
+      throw new Error(`the page answered ${response.status}, without its tasks`);
+    }
+    await sleep(3000);
+  }
 }

@@ -1,32 +1,22 @@
 // Single jobs, each timed in turns with the usual tool for it.
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { CLI, HOUR, MiB, median, shell, startDaemon, writeConfig } from '../harness.mjs';
-import { HADOOP, mib, seconds, writeAttempts } from './fixtures.mjs';
+import { CLI, HOUR, MiB, shell, startDaemon, writeConfig } from '../harness.mjs';
+import { against, BenchNode, inTurns, LAYOUTS, mib, seconds } from './fixtures.mjs';
 
 export async function* benchSingles(directory) {
   const config = writeConfig(directory, {
-    roots: [{ path: 'logs' }, ...HADOOP.roots],
+    roots: [{ path: 'logs' }],
     task: { retainSize: '1MiB' },
     timing: { finishedAfter: '0s' },
   });
   const sweep = () => seconds(process.execPath, CLI, 'sweep', '--config', config);
   yield await startUp();
-  yield await retiring(directory, sweep);
+  for (const layout of Object.keys(LAYOUTS)) {
+    yield await retiring(new BenchNode(directory, layout));
+  }
   yield await truncating(directory, config, sweep);
   yield await slowing(directory, config);
-}
-
-/** The median time of each contender. */
-async function inTurns(rounds, contenders, prepare = () => undefined) {
-  const times = contenders.map(() => []);
-  for (let round = 0; round < rounds; round++) {
-    for (const [n, contender] of contenders.entries()) {
-      await prepare();
-      times[n].push(await contender());
-    }
-  }
-  return times.map(median);
 }
 
 async function startUp() {
@@ -38,26 +28,28 @@ async function startUp() {
   return { what: '`tasklogs --version`', measured, target: 'at most 2.5 times', met: ours <= 2.5 * node };
 }
 
-async function retiring(directory, sweep) {
-  const root = `${directory}/userlogs`;
+async function retiring(node) {
+  const { root, directory } = node;
   fs.writeFileSync(`${directory}/tmpfiles.conf`, `e ${root} - - - 0\n`);
   const emptying = (work) => () => {
     const time = work();
-    if (fs.readdirSync(root).length > 0) {
+    if (fs.readdirSync(root).some((name) => !name.startsWith('.'))) {
       throw new Error('a contender left tasks behind');
     }
     return time;
   };
   const contenders = [
-    sweep,
-    () => seconds('sh', '-c', `rm -rf ${root}/*`),
+    () => seconds(process.execPath, CLI, 'sweep', '--config', node.config),
+    () => seconds('rm', '-rf', root) + seconds('mkdir', root),
     () => seconds('systemd-tmpfiles', '--clean', `${directory}/tmpfiles.conf`),
   ];
-  const [ours, rm, tmpfiles] = await inTurns(3, contenders.map(emptying), () =>
-    writeAttempts(root, 0, 20_000, 48 * HOUR),
-  );
-  const measured = `${ours.toFixed(2)} s; \`rm -rf\` ${rm.toFixed(2)} s; ${(ours / rm).toFixed(2)} times; systemd-tmpfiles ${tmpfiles.toFixed(2)} s`;
-  return { what: 'Retiring 20,000 tasks', measured, target: 'at most 2 times `rm -rf`', met: ours <= 2 * rm };
+  const [ours, rm, tmpfiles] = await inTurns(3, contenders.map(emptying), () => {
+    node.count = 0;
+    node.configure();
+    node.growTo(20_000, 48 * HOUR);
+  });
+  const measured = `${against(ours, '`rm -rf`', rm)}; systemd-tmpfiles ${tmpfiles.toFixed(2)} s`;
+  return { what: `Retiring 20,000 tasks, ${node.name}`, measured, target: '1.0 times', met: ours <= rm };
 }
 
 async function truncating(directory, config, sweep) {

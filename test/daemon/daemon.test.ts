@@ -219,6 +219,15 @@ test('it starts unaided after SIGKILL, and a second agent exits and says who hol
   expect(box.cli('sweep --dry-run').status).toBe(0);
 });
 
+test('a lock that a shell has left on a root is no agent', async ({ skip }) => {
+  skip(!IS_ROOT, NEEDS_ROOT);
+  const box = sandbox(LIMIT);
+  box.shell('', 'exec 9<.; flock 9; touch ../locked; exec sleep 60');
+  await until(() => box.exists('../locked'));
+  await box.daemon();
+  await expectFloodKilled(box);
+});
+
 test('SIGHUP applies a good file to running tasks, and keeps the old settings over a bad one', async () => {
   const box = sandbox(GUARD_ONLY);
   const daemon = await box.daemon();

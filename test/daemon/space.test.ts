@@ -91,6 +91,17 @@ describe.for(['plain', 'yarn'] as const)('in a %s root', (layout) => {
     expect(oldLeft()).toBe(20);
   });
 
+  test('tasks that roll their logs and end, one after another, do not fill the disk', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 64 });
+    await box.daemon();
+    const roll = `for n in range(60): open('app.log', 'wb').write(b'x' * 655360); os.rename('app.log', f'app.log.{n}'); time.sleep(.02)`;
+    for (const n of [1, 2, 3]) {
+      await ended(box.shell(running(n), `exec >stdout 2>>${box.dir}/errors; exec ${python(roll)}`));
+    }
+    expect(errorsOf(box)).toBe('');
+    expect(box.exists(running(1), 'app.log.59')).toBe(true);
+  });
+
   test('a log that is written through mmap is stopped near its limit', async (context) => {
     const box = node(context, 'tmpfs', { mib: 256 }, { task: { fileLimit: '8MiB' } });
     const daemon = await box.daemon();
@@ -139,6 +150,45 @@ for i in range(200): view.write(b'x' * (1 << 20)); time.sleep(.005)`;
     expect(await daemon.event('task.killed')).toMatchObject({ setting: 'allFilesLimit' });
     expect(oldLeft()).toBe(50);
   });
+});
+
+test('a restart, or a task that is moved in, is no reason to trim on a disk that is half empty', async (context) => {
+  const box = sandbox();
+  const top = rootOnDisk(box, context, 'tmpfs', { mib: 64 });
+  box.configure({ ...SCALED, node: { cumulativeLimit: 'off' }, timing: { interval: '50ms' } });
+  box.shell('t', 'exec >stdout; yes | head -c 32M; exec sleep 60');
+  await box.grownTo('t/stdout', 32 * MiB);
+  const bornMs = fs.statSync(box.path('t')).birthtimeMs;
+  await until(() => Date.now() - bornMs > 1000);
+  const daemon = await box.daemon();
+  box.write('expired', { stdout: 'x' }, 48 * HOUR);
+  await daemon.event('logs.retired');
+  await daemon.stop();
+  expect(freeBytes(top)).toBeLessThan(32 * MiB);
+});
+
+test('a kill for a full disk spares the quiet job that shares the directory', async (context) => {
+  const box = sandbox();
+  rootOnDisk(box, context, 'tmpfs', { mib: 64 });
+  box.configure({ ...SCALED, timing: { interval: '50ms' } });
+  const daemon = await box.daemon();
+  const chatter = `for i in range(50000): os.write(1, b'x' * 100); time.sleep(.001)`;
+  const quiet = box.shell('cron', `exec >quiet.log; exec ${python(chatter)}`);
+  const dump = `out = open('core', 'wb', 0)\nfor i in range(1000): out.write(b'\\0\\1' * 131072); time.sleep(.01)`;
+  await ended(box.shell('cron', `exec >dump.log; exec ${python(dump)}`));
+  await box.grownTo('cron/quiet.log', fs.statSync(box.path('cron/quiet.log')).size + 30_000);
+  expect(daemon.events('task.killed')).toMatchObject([{ file: 'core', processes: 1 }]);
+  expect(isAlive(quiet.pid)).toBe(true);
+});
+
+test('a task with more files than the guard counts is killed by the pass', async (context) => {
+  const box = sandbox();
+  rootOnDisk(box, context, 'tmpfs', { mib: 128, inodes: 40_000 });
+  box.configure({ task: { allFilesLimit: '44MiB' } });
+  const daemon = await box.daemon();
+  const swarm = `for n in range(12000): open(f'e{n}.log', 'w').write('x')\ntime.sleep(60)`;
+  box.shell('t', `exec >stdout; exec ${python(swarm)}`);
+  expect(await daemon.event('task.killed')).toMatchObject({ setting: 'allFilesLimit' });
 });
 
 test('on overlayfs, where a file has another device than its directory, a running task is trimmed for space', async (context) => {

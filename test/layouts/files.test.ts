@@ -30,7 +30,7 @@ test('a file and its rotations are one task, cut and retired together, and nothi
   box.write('', { 'etl-load.log': TEXT }, HOUR);
   expect(await box.pass()).toMatchObject([{ type: 'logs.truncated', task: 'load', job: 'etl' }]);
   expect(box.cli('logs load --tail 1').stdout).toBe('line 99\n');
-  expect(box.cli(['explain', box.path('etl-load.log.1')]).stdout).toMatch(/^load: .* was kept \(retainSize\)/);
+  expect(box.cli(['explain', box.path('etl-load.log.1')]).stdout).toMatch(/^load: it finished 1h ago/);
   box.clock.advance(DAY);
   expect(typesOf(await box.pass())).toEqual(['logs.retired']);
   expect(box.list()).toEqual(['etl-load.csv', 'etl-load.log.bak', 'notes.txt', 'sub-dir.log']);
@@ -82,6 +82,34 @@ test("in a sticky directory, another user's file with a task's name neither kill
   expect(isAlive(victim.pid)).toBe(true);
   expect(fs.readFileSync(outside, 'utf8')).toBe(TEXT);
 });
+
+test.for(['before', 'after'])(
+  "a user who joins another's task by a file's name, %s it starts, can ask nothing of it",
+  async (when, { skip }) => {
+    skip(!IS_ROOT, NEEDS_ROOT);
+    const box = sandbox({ ...FILES, task: { fileLimit: '4MiB', retainSize: '2MiB' } });
+    fs.chmodSync(box.root, 0o1777);
+    const env = { TASKLOGS_FILE_LIMIT: '1KiB', TASKLOGS_RETAIN_SIZE: '1KiB' };
+    const intrude = async () => {
+      box.shell('', 'exec >etl-load.log.1; echo; exec sleep 60', { uid: BOB, env });
+      await box.grownTo('etl-load.log.1', 1);
+      await box.pass();
+    };
+    if (when === 'before') {
+      await intrude();
+    }
+    const victim = box.shell('', 'exec >etl-load.log; yes | head -c 1M; exec sleep 60', { uid: ALICE });
+    await box.grownTo('etl-load.log', MiB);
+    if (when === 'after') {
+      await intrude();
+    }
+    await box.pass();
+    fs.rmSync(box.path('etl-load.log.1'));
+    await box.pass();
+    expect(box.events).toEqual([]);
+    expect(isAlive(victim.pid)).toBe(true);
+  },
+);
 
 test('a cut that fails at any call is mended by the next pass, with its owner and mode, and leaves nothing behind', async () => {
   for (let call = 1, isReached = true; isReached; call++) {

@@ -16,7 +16,7 @@ const anyTask = fc.record({
   rotationMiB: fc.constantFrom(0, 0, 0, 40, 400),
   ageMs: fc.constantFrom(60_000, 3_600_000, 7_200_000),
   user: fc.constantFrom('a', 'b'),
-  bytesPerS: fc.constantFrom(0, 1e6),
+  bytesPerS: fc.constantFrom(0, 100, 1e6),
 });
 const anyNode = fc.record({
   drafts: fc.array(anyTask, { maxLength: 25 }),
@@ -39,6 +39,7 @@ function taskOf({ state, held, logMiB, rotationMiB, ageMs, user, bytesPerS }, n:
     ...NO_SIZES,
     settings: DEFAULT_SETTINGS,
     attempts: 1,
+    canComeBack: false,
     needsCut: surplusBytes > 0,
     largestLogBytes: logBytes,
   };
@@ -117,6 +118,7 @@ test('for a floor: cheaper remedies come first, each helps, it stops when it has
     }
     for (const { action } of remedies.filter(({ stage }) => stage === 'kill')) {
       expect(disk.freeBytes + gains(remedies)).toBeLessThan(lastResort);
+      expect(action.task['growth'].bytesPerS).toBe(1e6);
       expect(action.task.usage[0].bytes).toBeGreaterThanOrEqual(disk.totalBytes / 10);
     }
   });

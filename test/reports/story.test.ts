@@ -91,7 +91,7 @@ test('a rehearsing node says so, holds back sweep, learns true peaks, and enforc
   expect(box.cli('sweep').stdout).toContain('This node is rehearsing');
   expect(box.cli('status').stdout).toContain('This node is rehearsing');
   expect(box.cli('health').stdout).toBe('warning: this node is rehearsing, so nothing is enforced\n');
-  await until(() => box.cli('suggest').stdout.includes('9 MiB'));
+  await expect.poll(() => box.cli('suggest').stdout, { timeout: 20_000 }).toContain('9 MiB');
   expect(box.list()).toEqual(['first', 'old']);
 
   const second = box.shell('second', 'exec >stdout; head -c 2M /dev/zero; exec sleep 60');

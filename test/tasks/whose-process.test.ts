@@ -32,6 +32,34 @@ test('if none of several unrelated jobs is seen to write the log, nobody dies an
   expect(pids.filter(isAlive)).toEqual(pids);
 });
 
+test("a task's only job lives if another program is the one that has the log open", async () => {
+  const box = sandbox(LIMIT);
+  const quiet = box.shell('cron', 'exec >backup.log; echo hi; exec sleep 60');
+  box.shell('cron', `exec 7>etl.log; ${OVER} >&7; touch ../../written; exec sleep 60`);
+  await until(() => box.exists('../written'));
+  expect(typesOf(await box.pass())).toEqual(['task.unkillable', 'task.trimmed']);
+  expect(isAlive(quiet.pid)).toBe(true);
+});
+
+test("after a kill, the spared job's log is whole", async () => {
+  const box = sandbox(LIMIT);
+  box.shell('cron', 'exec >backup.log; yes | head -c 2M; exec sleep 60');
+  box.shell('cron', `exec >etl.log; ${OVER}; exec sleep 60`);
+  await Promise.all([box.grownTo('cron/backup.log', 2 * MiB), box.grownTo('cron/etl.log', 5 * MiB)]);
+  expect(typesOf(await box.pass())).toEqual(['task.killed', 'task.trimmed']);
+  expect(allocated(box.path('cron/etl.log'))).toBeLessThan(MiB);
+  expect(allocated(box.path('cron/backup.log'))).toBe(2 * MiB);
+});
+
+test('no rotation goes for a limit that a file which is no log passes by itself', async () => {
+  const box = sandbox({ task: { ...LIMIT.task, onLimit: 'trim' } });
+  box.write('t', { 'app.log.1': 'old\n', checkpoint: Buffer.alloc(9 * MiB, '\0\x01') }, 0);
+  box.shell('t', 'exec >app.log; echo hi; exec sleep 60');
+  await box.grownTo('t/app.log', 1);
+  expect(await box.pass()).toEqual([]);
+  expect(box.read('t/app.log.1')).toBe('old\n');
+});
+
 test.for([
   ['dash', `${steadily(8)} >job.log 2>&1`],
   ['dash', `sh -c '${OVER}; sleep 60' >job.log`],

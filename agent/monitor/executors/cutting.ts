@@ -2,12 +2,11 @@
 import type { Cut, CutResult } from '../../actions/truncate.js';
 import type { Truncate } from '../../model/action.js';
 import { mayNeedCut } from '../../policy/lifetime.js';
-import { hasHole, isChangeable } from '../../policy/sizes.js';
+import { BLOCK_BYTES, hasHole, isChangeable } from '../../policy/sizes.js';
 import { indexesInto, indexesOf } from '../../tasks/attempts.js';
 import type { Inspection } from '../../tasks/inspect.js';
 import type { CutLog } from './reports.js';
 
-const BLOCK_BYTES = 4096;
 const KEEP_ALL = { retainHead: 0, retainSize: Infinity };
 
 /** Adds to `cuts` as it goes, so that a failure loses no report. False if the task turns out to have come back. */

@@ -1,315 +1,134 @@
 /**
  * Runs the actions on running tasks. It only reads and signals, so no disk that refuses writes can stop it. What is to
- * be written, it hands to its outlet. It knows nothing of threads: its owner calls `advance` while there are kills.
+ * be written, it hands to its outlet. It knows nothing of threads: its owner advances `kills` while there are any.
  */
-import { Kill } from '../../actions/kill.js';
-import type { Action, Cause, FileAction, Message, Notice, Warn } from '../../model/action.js';
-import type { Report } from '../../model/event.js';
-import type { TaskRecord, Told } from '../../model/record.js';
-import { type GuardState, pathOf, type RunningTask } from '../../model/task.js';
-import { type Happening, transition } from '../../policy/guard-state.js';
-import { leftForNextRun } from '../../policy/limits.js';
-import { resolveSettings } from '../../policy/settings.js';
+import { Killing } from '../../actions/kill.js';
+import type { Cause, Kill } from '../../model/action.js';
+import type { Process } from '../../model/process.js';
+import { pathOf } from '../../model/task.js';
+import { isLimit } from '../../policy/limits.js';
 import type { Context } from '../../tasks/context.js';
 import { type Inspection, inspect } from '../../tasks/inspect.js';
 import type { KnownTasks } from '../../tasks/neighbours.js';
-import { type Baseline, offendersIn } from '../../tasks/offenders.js';
+import { type Baseline, type Offenders, offendersIn } from '../../tasks/offenders.js';
 import { ProcessTree } from '../../tasks/process-tree.js';
-import { measureTask } from '../../tasks/task-files.js';
 import { killRunningTasksOverLimit } from '../steps.js';
-import { afterKill, killText, warningText, whileRunning } from './notices.js';
-import { labelOf } from './reports.js';
+import { Kills, type Sentence } from './kills.js';
+import { afterKill, killText } from './notices.js';
+import { type Outlet, type RunningInspection, Teller } from './teller.js';
 
-/** A task that writes this much more after SIGTERM is not shutting down. */
-const GRACE_BYTES = 2 ** 20;
-/** Growth during a kill beyond this is from a writer that the kill does not reach. */
-const LEAK_BYTES = 64 * 2 ** 20;
-const MEASURE_MS_PER_FILE = 0.02;
-
-export interface Outlet {
-  tell(message: Message): void;
-  act(action: FileAction): void;
-  remember(record: TaskRecord): void;
-}
-
-/** An inspection of a task that runs. */
-type Running = Inspection & { readonly task: RunningTask };
-
-interface KillInProgress {
-  readonly kill: Kill;
-  readonly of: Running;
-  readonly cause: Cause;
-  readonly verdict: Notice | undefined;
-  measureAtMs: number;
-}
+export type { Outlet };
 
 export class Enforcer {
-  private readonly kills = new Map<string, KillInProgress>();
+  readonly kills: Kills;
+  private readonly teller: Teller;
 
   constructor(
     private readonly context: Context,
     private readonly outlet: Outlet,
     private readonly knownTasks: KnownTasks,
-  ) {}
-
-  isKilling(path: string): boolean {
-    return this.kills.has(path);
-  }
-
-  /** When the newest kill in progress began. */
-  get newestKillMs(): number | undefined {
-    return [...this.kills.values()].at(-1)?.kill.startMs;
+  ) {
+    this.teller = new Teller(context, outlet);
+    this.kills = new Kills(context, outlet, this.teller);
   }
 
   /** Runs the third step on one task, or else `given`. Returns the inspection, with what the task has been told. */
-  enforce(inspection: Inspection, baseline?: Baseline, given?: Action): Inspection {
-    if (!isRunning(inspection) || this.isKilling(pathOf(inspection.task.id))) {
+  enforce(inspection: Inspection, baseline?: Baseline, given?: Kill): Inspection {
+    if (!isRunning(inspection) || this.kills.has(pathOf(inspection.task.id))) {
       return inspection;
     }
-    const current = this.tellRefusals(this.withoutStaleState(inspection));
-    const [action] = given ? [given] : killRunningTasksOverLimit({ tasks: [current.task] });
+    const told = this.teller.refusals(this.teller.forgetRehearsal(inspection));
+    const [action] = given && isOfThisRun(given, told) ? [given] : killRunningTasksOverLimit({ tasks: [told.task] });
     if (action?.kind === 'warn') {
-      return this.warn(current, action);
+      return this.teller.warning(told, action);
     }
     if (action?.kind === 'kill') {
-      return current.task.guard === 'killing' ? current : this.kill(current, action.cause, baseline);
+      return told.task.guard === 'killing' ? told : this.kill(withSizesOf(action, told), action.cause, baseline);
     }
     if (action) {
       this.outlet.act(action);
     }
-    return current;
+    return told;
   }
 
-  /** Takes every kill one round further, on one reading of /proc. Returns the paths of those that have ended. */
-  advance(): string[] {
-    const ended: string[] = [];
-    this.context.processes.beginRound();
-    for (const [path, inProgress] of this.kills) {
-      const nowMs = this.context.clock.monotonicMs();
-      this.watchGrowth(inProgress, nowMs);
-      const progress = inProgress.kill.advance(nowMs);
-      if (progress === 'dying') {
-        continue;
-      }
-      this.kills.delete(path);
-      ended.push(path);
-      if (progress === 'dead') {
-        this.conclude(inProgress);
-      } else {
-        this.giveUp(inProgress.of, inProgress.cause, progress.failure);
-      }
-    }
-    return ended;
-  }
-
-  /** Kills that have begun lose the rest of their grace. */
-  hurry(): void {
-    for (const { kill } of this.kills.values()) {
-      kill.hurry();
-    }
-  }
-
-  /** A kill that an earlier agent began, and what a rehearsal only said, are still to be done. */
-  private withoutStaleState(inspection: Running): Running {
-    const told = inspection.record?.told;
-    const isStale = told?.rehearsed ? !this.context.isRehearsing() : told?.state === 'killing';
-    return isStale
-      ? this.withTold(inspection, { state: 'watching', refusals: !told?.rehearsed && told?.refusals })
-      : inspection;
-  }
-
-  /** A job that asked for something that it cannot have is told so while it runs. */
-  private tellRefusals(inspection: Running): Running {
-    const { task, record } = inspection;
-    const asked = task.who.requests ?? task.who.unreadable;
-    const refusals = asked && !record?.told?.refusals ? resolveSettings(this.context.config, task.who).refusals : [];
-    for (const reason of refusals) {
-      const notice = whileRunning(inspection, `note: ${reason}.`, this.context.processes);
-      this.tell(inspection, { type: 'task.warned', reason, setting: 'jobCeiling' }, notice);
-    }
-    return refusals.length > 0 ? this.withTold(inspection, { refusals: true }) : inspection;
-  }
-
-  private warn(inspection: Running, action: Warn): Running {
-    const notice = whileRunning(inspection, warningText(action, this.context.config), this.context.processes);
-    return this.after(
-      inspection,
-      action.isOver ? 'passed its limit' : 'passed warnAt',
-      { type: 'task.warned', ...action.cause },
-      notice,
-    );
-  }
-
-  private kill(first: Running, cause: Cause, baseline: Baseline | undefined): Inspection {
+  private kill(first: RunningInspection, cause: Cause, baseline: Baseline | undefined): Inspection {
     const { context } = this;
-    let inspection: Inspection | undefined = first;
-    let offenders = offendersIn(first, cause, context.processes, baseline);
-    if (offenders.seeds.length === 0) {
-      // An old process may have redirected since it was read, or the writer may have just ended, or moved to another log.
-      context.processes.read('redirected');
-      inspection = inspect(context, {
-        address: first.task.id,
-        record: first.record,
-        thorough: true,
-        hurry: true,
-        isGrowing: first.isOnlyGrowing,
-      });
-      if (!inspection || !isRunning(inspection)) {
-        return inspection ?? first;
-      }
-      if (isLimit(cause) && killRunningTasksOverLimit({ tasks: [inspection.task] })[0]?.kind !== 'kill') {
-        return inspection;
-      }
-      offenders = offendersIn(inspection, cause, context.processes, baseline);
+    const attempt = this.findTree(first, cause, baseline);
+    if (attempt.members.length > 0) {
+      return this.signal(attempt);
     }
-    const running = isRunning(inspection) ? inspection : first;
-    const tree = new ProcessTree(context, running, offenders, this.knownTasks);
+    // An old process may have redirected since it was read, or the writer may have just ended, or moved to another log.
+    context.processes.read('redirected');
+    const { task, record, isOnlyGrowing: isGrowing } = first;
+    const again = inspect(context, { address: task.id, record, thorough: true, capped: true, isGrowing });
+    if (!again || !isRunning(again)) {
+      return again ?? first;
+    }
+    const isStillOver = killRunningTasksOverLimit({ tasks: [again.task] })[0]?.kind === 'kill';
+    if (isLimit(cause) && !isStillOver && !again.measured.overflow) {
+      return again;
+    }
+    const last = this.findTree(again, cause, baseline);
+    return last.members.length > 0 ? this.signal(last) : this.kills.giveUp(last, whyNobody(last));
+  }
+
+  private findTree(inspection: RunningInspection, cause: Cause, baseline: Baseline | undefined): Target {
+    const offenders = offendersIn(inspection, cause, this.context.processes, baseline);
+    const tree = new ProcessTree(this.context, inspection, offenders, this.knownTasks);
     const members = offenders.seeds.length > 0 ? tree.current() : [];
-    if (members.length === 0) {
-      const areSpared = running.claims.some(({ proof }) => proof === 'output' || proof === 'scheduler');
-      const haveEnded =
-        offenders.seeds.length > 0 && offenders.seeds.every(({ pid }) => !context.processes.reread(pid));
-      return haveEnded
-        ? running
-        : this.giveUp(
-            running,
-            cause,
-            areSpared ? 'its processes are ones that are never signalled' : 'no process is proven to be its own',
-          );
-    }
-    if (context.isRehearsing()) {
-      return this.after(running, 'was signalled', { type: 'task.killed', ...cause, processes: members.length });
-    }
-
-    const text = killText(cause, running.task, context.config);
-    const where = afterKill(running, cause, offenders.seeds, context.processes);
-    const nowMs = context.clock.monotonicMs();
-    const kill = new Kill(tree, nowMs, context.config.timing.killGrace);
-    const failure = kill.begin(members);
-    if (failure !== undefined && members.length === 1) {
-      return this.giveUp(running, cause, failure);
-    }
-    this.kills.set(pathOf(running.task.id), {
-      kill,
-      of: running,
-      cause,
-      verdict: where && { ...where, text },
-      measureAtMs: nowMs,
-    });
-    // A kill that failed before is tried again, but it is no news until it works.
-    if (
-      running.task.guard !== 'unkillable' &&
-      failure === undefined &&
-      !running.task.watchOnly &&
-      !running.task.isFiles
-    ) {
-      this.outlet.tell({ task: running.task, record: running.record, notice: { text } });
-    }
-    return running;
+    return { inspection, cause, only: offenders.ownLogs, offenders, tree, members };
   }
 
-  /** The kill has its own clock, and goes on whether or not the task can still be measured. */
-  private watchGrowth(inProgress: KillInProgress, nowMs: number): void {
-    const { kill, of, cause } = inProgress;
-    try {
-      const measured =
-        nowMs >= inProgress.measureAtMs ? measureTask(of.places, { ...of.record, hurry: true }).measured : undefined;
-      const grownBytes = (measured?.sizeBytes ?? 0) - of.task.sizeBytes;
-      inProgress.measureAtMs = Math.max(
-        inProgress.measureAtMs,
-        nowMs + (measured?.files.length ?? 0) * MEASURE_MS_PER_FILE,
-      );
-      if (grownBytes >= GRACE_BYTES) {
-        kill.hurry();
-      }
-      if (grownBytes > LEAK_BYTES && !of.task.watchOnly) {
-        this.outlet.act({ kind: 'trim', task: of.task, cause, goal: 'limits', despiteHold: true });
-      }
-    } catch {
-      return;
-    }
-  }
-
-  /** The reason goes in the log, and then the surplus goes, so that a retry starts with room. */
-  private conclude({ kill, of, cause, verdict }: KillInProgress): void {
-    const { task, record } = of;
-    this.outlet.tell({
-      task,
-      record,
-      notice: verdict,
-      report: { type: 'task.killed', ...labelOf(task), ...cause, processes: kill.tree.size },
-    });
-    const now = task.watchOnly ? undefined : inspect(this.context, { address: task.id, record, hurry: true });
-    const left = leftForNextRun(now?.task ?? task);
-    if (record) {
-      // Whatever writes next is not this run, even under a launcher that has kept the log open.
-      this.outlet.remember({
-        ...record,
-        told: undefined,
-        left,
-        run: { newest: Math.max(kill.tree.newest, record.run?.newest ?? 0), inherited: left },
-      });
-    }
-    if (now && !now.task.held && now.task.usage.some(({ surplusBytes }) => surplusBytes > 0)) {
-      this.outlet.act({
-        kind: 'trim',
-        task: now.task,
-        cause: { setting: cause.setting, reason: 'it was killed' },
-        goal: 'surplus',
-        despiteHold: false,
-      });
-    }
-  }
-
-  private giveUp(inspection: Running, cause: Cause, why: string): Running {
-    const { task } = inspection;
-    const after = this.after(inspection, 'cannot be killed', {
-      type: 'task.unkillable',
-      ...cause,
-      reason: `${cause.reason}, but ${why}`,
-    });
-    if (!task.watchOnly && isLimit(cause)) {
-      this.outlet.act({ kind: 'trim', task, cause, goal: 'limits', despiteHold: true });
-    }
-    return after;
-  }
-
-  private after(inspection: Running, happening: Happening, report: Report, notice?: Notice): Running {
-    const { state, isNews } = transition(inspection.task.guard, happening);
-    if (isNews) {
-      this.tell(inspection, report, notice);
-    }
-    return state === inspection.task.guard ? inspection : this.withTold(inspection, { state });
-  }
-
-  private tell({ task, record }: Running, report: Report, notice: Notice | undefined): void {
-    const labelled = { ...labelOf(task), ...report };
-    this.outlet.tell(
-      this.context.isRehearsing()
-        ? { task, report: { ...labelled, dryRun: true } }
-        : { task, record, report: labelled, notice },
-    );
-  }
-
-  private withTold(inspection: Running, change: { state?: GuardState; refusals?: boolean }): Running {
+  private signal(target: Target): Inspection {
+    const { context } = this;
+    const { inspection, cause, offenders, tree, members } = target;
     const { task, record } = inspection;
-    const told: Told = {
-      state: task.guard,
-      refusals: record?.told?.refusals,
-      ...change,
-      newest: record?.run?.newest ?? 0,
-      rehearsed: this.context.isRehearsing() || undefined,
-    };
-    const next = { path: pathOf(task.id), birthMs: task.id.born, ...record, told };
-    this.outlet.remember(next);
-    return { ...inspection, task: { ...task, guard: told.state }, record: next };
+    if (context.isRehearsing()) {
+      return this.teller.rehearsedKill(inspection, cause, members.length);
+    }
+    const where = afterKill(inspection, cause, offenders.seeds, context.processes);
+    const killing = new Killing(tree, context.clock.monotonicMs(), context.config.timing.killGrace);
+    const failure = killing.begin(members);
+    if (failure !== undefined && members.length === 1) {
+      return this.kills.giveUp(target, failure);
+    }
+    const text = killText(cause, task, context.config);
+    this.kills.add(target, killing, where && { ...where, text });
+    // A kill that failed before is tried again, but it is no news until it works.
+    const isNews = task.guard !== 'unkillable' && failure === undefined;
+    if (isNews && !task.watchOnly && !task.isFiles) {
+      this.outlet.tell({ task, record, notice: { text } });
+    }
+    return inspection;
   }
 }
 
-function isRunning(inspection: Inspection): inspection is Running {
+/** Whom a kill would signal now. */
+interface Target extends Sentence {
+  readonly offenders: Offenders;
+  readonly tree: ProcessTree;
+  readonly members: Process[];
+}
+
+function isRunning(inspection: Inspection): inspection is RunningInspection {
   return inspection.task.state === 'running';
 }
 
-function isLimit({ setting }: Cause): boolean {
-  return setting === 'fileLimit' || setting === 'allFilesLimit';
+/** Another kill may have ended the run that this one was decided for. */
+function isOfThisRun({ task }: Kill, now: RunningInspection): boolean {
+  return (now.task.inherited?.allFilesLimit ?? 0) <= (task.inherited?.allFilesLimit ?? 0);
+}
+
+/** Of a task with more files than the guard counts, the pass that asks for the kill knows the size. */
+function withSizesOf({ task }: Kill, inspection: RunningInspection): RunningInspection {
+  const sizeBytes = Math.max(task.sizeBytes, inspection.task.sizeBytes);
+  return inspection.measured.overflow ? { ...inspection, task: { ...inspection.task, sizeBytes } } : inspection;
+}
+
+function whyNobody({ inspection, offenders }: Target): string {
+  const hasProof = inspection.claims.some(({ proof }) => proof === 'output' || proof === 'scheduler');
+  if (offenders.ownLogs && offenders.seeds.length === 0) {
+    return 'none of its proven processes is seen to write that';
+  }
+  return hasProof ? 'its processes are ones that are never signalled' : 'no process is proven to be its own';
 }

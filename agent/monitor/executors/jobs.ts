@@ -49,9 +49,9 @@ export const noticeJob = defineJob('leave a notice', (context, { task, record, n
     if (notice.through) {
       appendToWatchedLog(layout, notice, nowMs);
     } else if (notice.file !== undefined) {
-      appendToLog(measureTask(places, { ...record, hurry: true }).measured, notice, nowMs);
+      appendToLog(measureTask(places, { ...record, capped: true }).measured, notice, nowMs);
     } else {
-      leaveBesideLogs(measureTask(places, { ...record, hurry: true }).measured, notice.text, nowMs);
+      leaveBesideLogs(measureTask(places, { ...record, capped: true }).measured, notice.text, nowMs);
     }
   } catch {
     return;

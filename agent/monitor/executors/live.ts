@@ -71,7 +71,7 @@ function trimOrCut(context: Context, action: Trim, before: Inspection): Outcome 
       return outcome;
     }
   }
-  const freed = trim(measured, task, goal, trimmerFor(measured, hasEnded(task)));
+  const freed = trim(measured, task, action, trimmerFor(measured, hasEnded(task)));
   const freedBytes = [...freed.values()].reduce((sum, bytes) => sum + bytes, 0);
   return { ...outcomeOf(again(context, before)), report: trimReport(action, freedBytes) };
 }

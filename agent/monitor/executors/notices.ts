@@ -6,7 +6,7 @@ import { nameOf, type TaskFile } from '../../model/measurement.js';
 import { orderOf, type Process, type Processes } from '../../model/process.js';
 import type { Task } from '../../model/task.js';
 import { resolveSettings } from '../../policy/settings.js';
-import { sizeOf } from '../../policy/sizes.js';
+import { isRotation, sizeOf } from '../../policy/sizes.js';
 import type { Inspection } from '../../tasks/inspect.js';
 import { isOpenFile } from '../../tasks/proof.js';
 
@@ -80,7 +80,10 @@ function errorLog(
   const byOutput = errorOutputs.flatMap((open) => logs.find((log) => isOpenFile(open, log)) ?? [])[0];
   // Where unrelated programs may share the directory, another one's `.err` is not this one's.
   const anyErr = layout?.isByConvention ? undefined : logs.find(({ name }) => name.endsWith('.err'));
-  const largest = logs.toSorted((a, b) => sizeOf(b.stat) - sizeOf(a.stat))[0];
+  const current = logs.filter((log) => !isRotation(log));
+  const written = current.filter((log) => writers.some(({ outputs }) => outputs.some((open) => isOpenFile(open, log))));
+  const candidates = [written, current, logs].find((some) => some.length > 0);
+  const largest = candidates?.toSorted((a, b) => sizeOf(b.stat) - sizeOf(a.stat))[0];
   const byName = named('stderr') ?? named(offending?.replace(/\.\w+$/, '.err'));
   return (layout?.isByConvention && byOutput ? byOutput : byName) ?? byOutput ?? anyErr ?? named(offending) ?? largest;
 }

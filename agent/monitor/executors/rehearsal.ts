@@ -31,7 +31,7 @@ export function rehearse(action: FileAction, before: Inspection): Outcome {
 
 function rehearseTrim(action: Trim, { task, measured }: Inspection): Outcome {
   const punched = new Map<TaskFile, number>();
-  const freed = trim(measured, task, action.goal, {
+  const freed = trim(measured, task, action, {
     punch(log, { retainHead, retainSize }) {
       const before = punched.get(log) ?? 0;
       punched.set(log, Math.max(before, sizeOf(log.stat) - retainHead - retainSize));

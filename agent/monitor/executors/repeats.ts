@@ -7,7 +7,7 @@ import { hasEnded, pathOf } from '../../model/task.js';
 const TRIM_REPORT_EVERY_MS = 60_000;
 
 export class Repeats {
-  private readonly trims = new Map<string, { atMs: number; unreportedBytes: number }>();
+  private readonly trims = new Map<string, { atMs: number; unreported?: Report }>();
   /** The outcomes of rehearsed actions: those of the last pass, and those that this one has met so far. */
   private earlier = new Map<string, Outcome>();
   private current = new Map<string, Outcome>();
@@ -18,11 +18,19 @@ export class Repeats {
   beginPass(isRehearsal: boolean): void {
     this.earlier = isRehearsal ? this.current : new Map<string, Outcome>();
     this.current = new Map();
-    for (const [path, { atMs }] of this.trims) {
-      if (this.clock.monotonicMs() - atMs > 10 * TRIM_REPORT_EVERY_MS) {
-        this.trims.delete(path);
+  }
+
+  /** The sums of the trims that have waited their time, or else of all. */
+  takeSums(ofAll = false): Report[] {
+    const nowMs = this.clock.monotonicMs();
+    const sums: Report[] = [];
+    for (const [key, { atMs, unreported }] of this.trims) {
+      if (ofAll || nowMs - atMs >= TRIM_REPORT_EVERY_MS) {
+        this.trims.delete(key);
+        sums.push(...(unreported?.freedBytes ? [unreported] : []));
       }
     }
+    return sums;
   }
 
   /** The outcome of the same action on the same finished task, if a rehearsal has had it before. */
@@ -49,16 +57,16 @@ export class Repeats {
 
   /** A flood is trimmed many times a second. The first is told at once, and the rest in sums. */
   private summed(report: Report): Report | undefined {
-    const { path = '' } = report;
+    const key = `${report.setting ?? ''} ${report.born ?? 0} ${report.path ?? ''}`;
     const nowMs = this.clock.monotonicMs();
-    const last = this.trims.get(path);
-    const freedBytes = (last?.unreportedBytes ?? 0) + (report.freedBytes ?? 0);
+    const last = this.trims.get(key);
+    const sum = { ...report, freedBytes: (last?.unreported?.freedBytes ?? 0) + (report.freedBytes ?? 0) };
     if (last && nowMs - last.atMs < TRIM_REPORT_EVERY_MS) {
-      last.unreportedBytes = freedBytes;
+      last.unreported = sum;
       return undefined;
     }
-    this.trims.set(path, { atMs: nowMs, unreportedBytes: 0 });
-    return { ...report, freedBytes };
+    this.trims.set(key, { atMs: nowMs });
+    return sum;
   }
 }
 

@@ -1,0 +1,119 @@
+/** Finds what one task's directory does not show: logs that have lost their names, and writers that are never caught. */
+import { unlinkedFiles } from '../linux/proc.js';
+import { isLog, type Measurement } from '../model/measurement.js';
+import { hasEnded, type Task } from '../model/task.js';
+import type { Context } from '../tasks/context.js';
+import { type Inspection, inspect, type Question } from '../tasks/inspect.js';
+import { MOST_WAIT_MS } from './timing.js';
+
+/** Reading every process takes milliseconds, so no one task may cause it more often than this. */
+const SEARCH_EVERY_MS = 10_000;
+const SEARCH_FROM_BYTES = 2 ** 20;
+/** Growth with no writer in sight may be a task's last write, or our own notice. The third time it is neither. */
+const INNOCENT_WRITES = 2;
+const MAX_ASKED_PROCESSES = 16;
+const MAX_ASKED_OUTPUTS = 4;
+const MAX_DESCRIPTORS = 64;
+
+export class WriterSearch {
+  /** Leads for the next inspection. */
+  private descriptors: readonly string[] = [];
+  private last: Measurement | undefined;
+  private unseenWrites = 0;
+  private inspectedAtMs = -Infinity;
+  private searchedAtMs = -Infinity;
+
+  constructor(private readonly context: Context) {}
+
+  /** Whether its files have grown while it seemed to have ended. */
+  get suspectsWriter(): boolean {
+    return this.unseenWrites > 0;
+  }
+
+  addLeads(descriptors: readonly string[]): void {
+    if (descriptors.length > 0) {
+      this.descriptors = [...this.descriptors, ...descriptors].slice(-MAX_DESCRIPTORS);
+    }
+  }
+
+  noteLook(measured: Measurement): void {
+    this.last = measured;
+  }
+
+  /** `written` is the name that inotify has reported. */
+  hasLostLog(task: Task, { files, parts: [home], overflow }: Measurement, written: string | undefined): boolean {
+    if (overflow) {
+      return false;
+    }
+    if (written !== undefined && home?.layout.roleOf('', written) === 'log') {
+      if (!files.some(({ name }) => name === written)) {
+        return true;
+      }
+    }
+    const known = task.state === 'running' ? (this.last?.files ?? []) : [];
+    if (known.every(({ stat }, position) => stat.inode === files[position]?.stat.inode)) {
+      return false;
+    }
+    const inodes = new Set(files.map(({ stat }) => stat.inode));
+    return known.some((file) => isLog(file) && !inodes.has(file.stat.inode));
+  }
+
+  /** Among the descriptors of the task's processes and their parents; or, if those have nothing, of all processes. */
+  findUnlinked(task: Task, isBeingWritten: boolean, nowMs: number): void {
+    const { processes } = this.context;
+    const own = task.state === 'running' ? task.processes.slice(0, MAX_ASKED_PROCESSES) : [];
+    const pids = new Set(own.flatMap(({ pid }) => [pid, processes.get(pid)?.parent ?? pid]));
+    const isNear = ({ path }: { path: string }): boolean => task.isFiles || path.includes(`/${task.id.name}/`);
+    let files = [...pids].flatMap(unlinkedFiles).filter(isNear);
+    if (files.length === 0 && (isBeingWritten || own.length === 0) && this.maySearch(nowMs)) {
+      this.searchedAtMs = nowMs;
+      files = [...processes.all()].flatMap(({ pid }) => unlinkedFiles(pid)).filter(isNear);
+    }
+    this.addLeads(files.map(({ descriptor }) => descriptor));
+  }
+
+  /** Inspects a task with every lead. `before` is the task at the last look. */
+  inspect(
+    about: Pick<Question, 'address' | 'record'>,
+    before: Task | undefined,
+    nowMs: number,
+  ): Inspection | undefined {
+    const known = before?.state === 'running' ? before.processes.slice(0, MAX_ASKED_OUTPUTS) : [];
+    const outputs = known.flatMap(({ pid }) => [`/proc/${pid}/fd/1`, `/proc/${pid}/fd/2`]);
+    const question = { ...about, descriptors: [...this.descriptors, ...outputs], capped: true, thorough: true };
+    this.descriptors = [];
+    let found = inspect(this.context, question);
+    if (found && lacksWriter(found) && this.maySearch(nowMs)) {
+      this.searchedAtMs = nowMs;
+      this.context.processes.read('redirected');
+      found = inspect(this.context, question);
+    }
+    this.countUnseenWrite(found, nowMs);
+    this.inspectedAtMs = nowMs;
+    return this.unseenWrites > INNOCENT_WRITES ? inspect(this.context, { ...question, isGrowing: true }) : found;
+  }
+
+  private countUnseenWrite(found: Inspection | undefined, nowMs: number): void {
+    if (!found || !hasEnded(found.task)) {
+      this.unseenWrites = 0;
+    } else if (this.last && ownBytesOf(found.measured) > ownBytesOf(this.last)) {
+      this.unseenWrites++;
+    } else if (this.unseenWrites > INNOCENT_WRITES && nowMs - this.inspectedAtMs >= MOST_WAIT_MS) {
+      this.unseenWrites = 0;
+    }
+  }
+
+  private maySearch(nowMs: number): boolean {
+    return nowMs - this.searchedAtMs >= SEARCH_EVERY_MS;
+  }
+}
+
+function lacksWriter({ task, claims }: Inspection): boolean {
+  return task.state === 'running' && claims.length === 0 && task.sizeBytes >= SEARCH_FROM_BYTES;
+}
+
+/** The agent's own notices and staged files are changes, but no growth. */
+function ownBytesOf({ files }: Measurement): number {
+  const own = files.filter(({ role }) => role !== 'notice' && role !== 'staged');
+  return own.reduce((sum, { stat }) => sum + stat.lengthBytes, 0);
+}

@@ -1,0 +1,72 @@
+// Judges each eviction from the disk itself, by the default settings: was there really no room for that task?
+import fs from 'node:fs';
+import { MiB } from '../harness.mjs';
+
+const RETAIN_BYTES = 16 * MiB;
+const GUARANTEE_MS = 600_000;
+const LIMIT_SHARE = 0.25;
+/** What may be taken beside the kept logs when a floor is in sight: the floor, floods' tenth, and the longest lead. */
+const RESERVED_SHARE = 0.05 + 0.1 + 1 / 3;
+const REMEMBERED_SAMPLES = 10;
+
+export class EvictionJudge {
+  /** The paths of the tasks that are running. */
+  running = new Set();
+  samples = [];
+  sizes = new Map();
+
+  constructor(node) {
+    const { blocks, bfree, bavail, bsize } = fs.statfsSync(node.root);
+    this.node = node;
+    this.diskBytes = (blocks - bfree + bavail) * bsize;
+    this.tenthBytes = (this.diskBytes * LIMIT_SHARE) / 10;
+  }
+
+  /** `kept` is what no cut could drop. `counted` leaves out the bulk that the node's limit forgives. */
+  sample() {
+    const { root } = this.node;
+    const sample = { kept: 0, counted: 0 };
+    for (const name of fs.readdirSync(root).filter((one) => !one.startsWith('.'))) {
+      const bytes = this.keptOf(`${root}/${name}`);
+      sample.kept += bytes;
+      sample.counted += bytes > RETAIN_BYTES + this.tenthBytes ? RETAIN_BYTES : bytes;
+    }
+    this.samples = [...this.samples, sample].slice(-REMEMBERED_SAMPLES);
+  }
+
+  hear({ type, path, setting, finishedAt, reason }) {
+    if (type !== 'logs.evicted') {
+      return;
+    }
+    const most = (field) => Math.max(...this.samples.map((sample) => sample[field]));
+    const wasBulky = (this.sizes.get(path)?.most ?? 0) > this.tenthBytes;
+    const hadNoRoom =
+      setting === 'cumulativeLimit'
+        ? most('counted') + this.tenthBytes + 2 * RETAIN_BYTES > this.diskBytes * LIMIT_SHARE
+        : most('kept') > this.diskBytes * (1 - RESERVED_SHARE);
+    if (Date.now() - Date.parse(finishedAt) < GUARANTEE_MS || !(wasBulky || hadNoRoom)) {
+      this.node.problems.push(`${path} should have been kept: ${reason}`);
+    }
+  }
+
+  keptOf(task) {
+    const known = this.sizes.get(task);
+    const stamp = this.running.has(task) ? undefined : fs.statSync(task, { throwIfNoEntry: false })?.ctimeMs;
+    if (stamp !== undefined && stamp === known?.stamp) {
+      return known.bytes;
+    }
+    const tails = tailsOf(task);
+    const bytes = this.running.has(task) ? Math.min(tails, RETAIN_BYTES) : tails;
+    this.sizes.set(task, { stamp, bytes, most: Math.max(tails, known?.most ?? 0) });
+    return bytes;
+  }
+}
+
+function tailsOf(task) {
+  try {
+    const stats = fs.readdirSync(task).map((name) => fs.statSync(`${task}/${name}`, { throwIfNoEntry: false }));
+    return stats.reduce((sum, stat) => sum + Math.min((stat?.blocks ?? 0) * 512, RETAIN_BYTES), 0);
+  } catch {
+    return 0;
+  }
+}

@@ -1,0 +1,147 @@
+// A small disk under default settings, with floods of every kind. Quiet tasks and launchers must notice nothing.
+import fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { HOUR, KiB, MiB, median, residentBytes, shell, writeFiles } from '../harness.mjs';
+import { EvictionJudge } from './evictions.mjs';
+import { between, numbers, oneOf, SoakNode, USERS } from './node.mjs';
+
+const OLD_TASKS = 200;
+const MOST_BYTES = 2048 * MiB;
+const MOST_SHIPPED = 50;
+/** The kinds of writer.py, and how many MiB each writes. `fileLimit` is 1,024. */
+const FLOODS = {
+  'over its limit': { writer: 'stdout', mib: 1300 },
+  'just under its limit': { writer: 'stdout', mib: 1000 },
+  rotating: { writer: 'rotate', mib: 1200 },
+  compressing: { writer: 'compress', mib: 800 },
+  'of tiny files': { writer: 'tiny', mib: 24 },
+  'through mmap': { writer: 'mmap', mib: 1300 },
+  'after hours': { writer: 'append', mib: 1300 },
+};
+/** Each runs a command as a user with its output in `stdout`, and then ends with that command's status, plus 100. */
+const LAUNCHERS = {
+  bash: (command, as) => `exec ${as} bash -c '${command} >>stdout 2>&1; exit $(($? % 128 + 100))'`,
+  dash: (command, as) => `exec ${as} dash -c '${command} >>stdout 2>&1; exit $(($? % 128 + 100))'`,
+  tee: (command, as) =>
+    `exec ${as} bash -o pipefail -c '${command} 2>&1 | tee -a stdout >/dev/null; exit $(($? % 128 + 100))'`,
+  "root's supervisor": (command, as) =>
+    `${as} touch stdout; exec >>stdout 2>&1; ${as} ${command}; exit $(($? % 128 + 100))`,
+};
+
+export async function soakHostile(options) {
+  const node = new SoakNode({ ...options, name: options.filesystem, settings: { roots: [{ path: 'disk/logs' }] } });
+  const judge = new EvictionJudge(node);
+  // Other users may be unable to read the checkout.
+  fs.copyFileSync(new URL('./writer.py', import.meta.url), `${node.home}/writer.py`);
+  fs.writeFileSync(`${node.home}/quiet.sh`, 'for i in $(seq $1); do echo $i || exit 1; sleep 0.2; done\n');
+  for (let n = 0; n < OLD_TASKS; n++) {
+    writeFiles(`${node.root}/old-${n}`, { stdout: Buffer.alloc(64 * KiB, 'x\n') }, { ageMs: 5 * HOUR - n * 1000 });
+  }
+  const agent = await node.startAgent((event) => judge.hear(event));
+  const samples = [];
+  await Promise.all([
+    node.repeat(() => flood(node, judge)),
+    node.repeat(() => sleep(between(20_000, 60_000)).then(() => flood(node, judge))),
+    ...[1, 2].map(() => node.repeat(() => runQuietTask(node, judge))),
+    ship(node),
+    node.repeat(async () => {
+      await sleep(2000);
+      judge.sample();
+      samples.push({ descriptors: fs.readdirSync(`/proc/${agent.pid}/fd`).length, bytes: residentBytes(agent.pid) });
+    }),
+  ]);
+  await agent.stop();
+  checkForLeaks(node, samples);
+  node.totals['old tasks left'] = fs.readdirSync(node.root).filter((name) => name.startsWith('old-')).length;
+  return node;
+}
+
+/** Resolves to the command's status, or to undefined if its launcher died. */
+async function launch(node, judge, { path, uid }, command) {
+  const launcher = oneOf(Object.keys(LAUNCHERS));
+  const as = `setpriv --reuid=${uid} --regid=${uid} --clear-groups`;
+  judge.running.add(path);
+  const status = await shell(LAUNCHERS[launcher](command, as), path, { mostBytes: MOST_BYTES }).exited;
+  judge.running.delete(path);
+  if (typeof status === 'number' && status >= 100) {
+    return status - 100;
+  }
+  node.problems.push(`${launcher}, the launcher of ${path}, ended with ${status}`);
+  return undefined;
+}
+
+async function runQuietTask(node, judge) {
+  const task = node.newTask('quiet');
+  const lines = between(10, 100);
+  const status = await launch(node, judge, task, `sh ${node.home}/quiet.sh ${lines}`);
+  node.count('quiet tasks');
+  if (status !== 0 || fs.readFileSync(`${task.path}/stdout`, 'latin1') !== numbers(1, lines)) {
+    node.problems.push(`${task.path} ended with ${status}, or lost lines`);
+  }
+}
+
+async function flood(node, judge) {
+  const kind = oneOf(Object.keys(FLOODS));
+  const { writer, mib } = FLOODS[kind];
+  const task = (kind === 'after hours' && reviveOldTask(node)) || node.newTask(writer);
+  const rate = writer === 'tiny' ? 4 : between(30, 120);
+  const command = `python3 ${node.home}/writer.py ${writer} ${mib} ${rate}`;
+  // A program that opens its log for each write has no launcher in the task's directory.
+  const status =
+    writer === 'append' ? await appendUnseen(judge, task, command) : await launch(node, judge, task, command);
+  node.count(`floods ${kind}`);
+  if (status === 3) {
+    node.count('floods that met a full disk');
+  }
+  await sleep(between(2000, 15_000));
+}
+
+async function appendUnseen(judge, { path, uid }, command) {
+  judge.running.add(path);
+  const status = await shell(`exec ${command}`, path, { uid, gid: uid, mostBytes: MOST_BYTES }).exited;
+  judge.running.delete(path);
+  return status;
+}
+
+function reviveOldTask(node) {
+  const path = `${node.root}/old-${between(0, OLD_TASKS - 1)}`;
+  const uid = oneOf(USERS);
+  if (!fs.existsSync(`${path}/stdout`) || fs.statSync(path).uid !== 0) {
+    return undefined;
+  }
+  fs.chownSync(path, uid, uid);
+  fs.chownSync(`${path}/stdout`, uid, uid);
+  return { path, uid };
+}
+
+/** A shipper keeps logs open long after it has read them. */
+async function ship(node) {
+  const held = [];
+  await node.repeat(async () => {
+    await sleep(500);
+    try {
+      const task = `${node.root}/${oneOf(fs.readdirSync(node.root))}`;
+      held.push(fs.openSync(`${task}/${oneOf(fs.readdirSync(task))}`, 'r'));
+    } catch {
+      // It has just been removed.
+    }
+    held.splice(0, held.length - MOST_SHIPPED).forEach((fd) => fs.closeSync(fd));
+  });
+  held.forEach((fd) => fs.closeSync(fd));
+}
+
+/** The second quarter, after warming up, against the last. Disk workers come and go, with 15 MiB and 8 descriptors each. */
+function checkForLeaks(node, samples) {
+  const quarter = (n, field) =>
+    median(samples.slice((samples.length * n) / 4, (samples.length * (n + 1)) / 4).map((sample) => sample[field]));
+  const descriptors = [1, 3].map((n) => quarter(n, 'descriptors'));
+  const mib = [1, 3].map((n) => Math.round(quarter(n, 'bytes') / MiB));
+  node.totals.descriptors = descriptors.join(' to ');
+  node.totals['resident MiB'] = mib.join(' to ');
+  if (descriptors[1] > descriptors[0] + 8) {
+    node.problems.push('descriptors grew');
+  }
+  if (mib[1] > mib[0] + 20) {
+    node.problems.push('memory grew');
+  }
+}

@@ -1,0 +1,60 @@
+// What both kinds of node share: a disk of their own, a daemon, and a tally.
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import { atExit, startDaemon, writeConfig } from '../harness.mjs';
+
+export const USERS = [61_001, 61_002, 61_003];
+export const between = (least, most) => least + Math.floor(Math.random() * (most - least + 1));
+export const oneOf = (items) => items[between(0, items.length - 1)];
+export const numbers = (from, to) => Array.from({ length: to - from + 1 }, (_, n) => `${from + n}\n`).join('');
+
+export class SoakNode {
+  totals = {};
+  problems = [];
+  serial = 0;
+
+  constructor({ directory, endMs, name, filesystem, bytes, settings }) {
+    this.name = name;
+    this.endMs = endMs;
+    this.home = `${directory}/${name}`;
+    this.root = `${this.home}/disk/logs`;
+    fs.mkdirSync(`${this.home}/disk`, { recursive: true });
+    fs.writeFileSync(`${this.home}/image`, '');
+    fs.truncateSync(`${this.home}/image`, bytes);
+    execFileSync(`mkfs.${filesystem}`, ['-q', `${this.home}/image`]);
+    execFileSync('mount', ['-o', 'loop', `${this.home}/image`, `${this.home}/disk`]);
+    atExit(() => execFileSync('umount', ['--lazy', `${this.home}/disk`]));
+    this.config = writeConfig(this.home, settings);
+  }
+
+  count(what) {
+    this.totals[what] = (this.totals[what] ?? 0) + 1;
+  }
+
+  startAgent(onEvent = () => undefined) {
+    return startDaemon(this.config, (line) => {
+      if (line.type) {
+        this.count(line.type);
+        onEvent(line);
+      }
+      if (line.type === 'agent.error') {
+        this.problems.push(`agent.error: ${line.reason}`);
+      }
+    });
+  }
+
+  /** A new task's directory, and whose it is. */
+  newTask(kind) {
+    const path = `${this.root}/${kind}-${this.serial++}`;
+    const uid = oneOf(USERS);
+    fs.mkdirSync(path);
+    fs.chownSync(path, uid, uid);
+    return { path, uid };
+  }
+
+  async repeat(work) {
+    while (Date.now() < this.endMs) {
+      await work();
+    }
+  }
+}

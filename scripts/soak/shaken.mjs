@@ -1,0 +1,94 @@
+// Tasks start, flood, rotate and end under tiny limits, while the agent is SIGKILLed at random. Every tail must survive.
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { end, KiB, MiB, shell, until } from '../harness.mjs';
+import { between, numbers, oneOf, SoakNode } from './node.mjs';
+
+const RETAIN_BYTES = 64 * KiB;
+const GUARANTEE_MS = 15_000;
+/** With no agent up, nothing stops a flood. One at a time, bounded so, cannot fill the disk in that gap. */
+const FLOOD_BYTES = 128 * MiB;
+const FLOODS = [
+  'exec >stdout; yes || true',
+  `trap '' TERM; exec >>stdout; yes || true`,
+  'exec >stdout; rm stdout; yes || true',
+  'for i in $(seq 16); do exec >stdout; head -c 8M /dev/zero; mv stdout stdout.$i; done',
+];
+const settings = {
+  roots: [{ path: 'disk/logs', seal: 'always' }],
+  task: { fileLimit: '16MiB', allFilesLimit: '32MiB', retainSize: RETAIN_BYTES },
+  node: { retainFor: '60s', guaranteeFor: `${GUARANTEE_MS}ms`, cumulativeLimit: '24MiB', minFreeSpace: '30%' },
+  timing: { interval: '500ms', finishedAfter: '1s', killGrace: '1s' },
+};
+
+export async function soakShaken(options) {
+  const node = new SoakNode({ ...options, name: 'shaken', filesystem: 'ext4', bytes: 512 * MiB, settings });
+  const checks = [];
+  let agent = await node.startAgent();
+  await Promise.all([
+    node.repeat(() => flood(node)),
+    ...[1, 2, 3].map(() => node.repeat(() => runQuietTask(node, checks))),
+    node.repeat(async () => {
+      await sleep(between(500, 12_000));
+      if ((await end(agent)) !== 'SIGKILL') {
+        node.problems.push('the agent ended by itself');
+      }
+      node.count('agent kills');
+      agent = await node.startAgent();
+    }),
+  ]);
+  await Promise.all(checks);
+  const staged = () => execFileSync('find', [node.root, '-ignore_readdir_race', '-name', '.tasklogs-[lcn]*']);
+  await until('staged files to go', () => staged().length === 0);
+  await agent.stop();
+  return node;
+}
+
+function startTask(node, kind, script) {
+  const { path, uid } = node.newTask(kind);
+  const { exited } = shell(`set -e; ${script}`, path, { uid, gid: uid, mostBytes: FLOOD_BYTES });
+  return { path, exited };
+}
+
+async function runQuietTask(node, checks) {
+  const count = between(100, 60_000);
+  const rotations = between(0, 2);
+  const logs = Array.from({ length: rotations + 1 }, (_, n) => ({
+    name: n < rotations ? `stdout.${n}` : 'stdout',
+    from: n * count + 1,
+    to: (n + 1) * count,
+  }));
+  const write = ({ name, from, to }) =>
+    `exec >stdout; seq ${from} ${to}; sleep ${between(0, 15) / 10}; [ ${name} = stdout ] || mv stdout ${name}`;
+  const { path, exited } = startTask(node, 'quiet', `exec 2>stderr; ${logs.map(write).join('; ')}`);
+  const status = await exited;
+  node.count('quiet tasks');
+  if (status !== 0) {
+    node.problems.push(`${path} ended with ${status}`);
+  }
+  // Checked late in its guarantee, and without waiting here, so that tasks keep coming.
+  checks.push(sleep(GUARANTEE_MS - 5000).then(() => logs.forEach((log) => checkTail(node, path, log))));
+}
+
+function checkTail(node, task, { name, from, to }) {
+  const whole = numbers(from, to);
+  const text = fs.existsSync(`${task}/${name}`) ? fs.readFileSync(`${task}/${name}`, 'latin1') : '';
+  const [, removed = 0, kept] = /^(?:\[tasklogs: (\d+) bytes removed\]\n)?(.*)$/s.exec(text);
+  const isRight = whole.slice(Number(removed)) === kept && kept.length >= Math.min(whole.length, RETAIN_BYTES - 8);
+  if (!isRight) {
+    node.problems.push(`${task}/${name} lost bytes that it should have kept`);
+  }
+  node.count('tails checked');
+}
+
+async function flood(node) {
+  const { path, exited } = startTask(node, 'flood', `${oneOf(FLOODS)}; sleep 30`);
+  const status = await exited;
+  node.count('floods');
+  if (status !== 'SIGTERM' && status !== 'SIGKILL') {
+    node.problems.push(`${path} ended with ${status}`);
+  }
+  await until('space to come back', () => fs.statfsSync(node.root).bavail * 4096 > FLOOD_BYTES + 160 * MiB);
+  await sleep(between(1000, 5000));
+}
