@@ -4,6 +4,7 @@ import type { Candidate } from './examine.js';
 import { isRolling, keyOf } from './file-names.js';
 import { type Entry, type Facts, isJob } from './job.js';
 import { listDays } from './layout.js';
+import { type PackedCandidate, packCandidate, unpackCandidate } from './packed-candidate.js';
 import { readDay, subdirectoryOf } from './read.js';
 import { runsOf, SortedList } from './sorted-list.js';
 import type { Folder } from './storage/folder.js';
@@ -17,7 +18,8 @@ export interface Match {
   home: string | undefined;
 }
 
-type Line = { key: string } & ({ candidate: Candidate; home?: never } | { candidate?: never; home: string });
+/** A string is the subdirectory that has the job. */
+type Line = [key: string, place: PackedCandidate | string];
 
 export class Candidates {
   length = 0;
@@ -29,7 +31,7 @@ export class Candidates {
 
   add(candidate: Candidate): void {
     const { key, names } = candidate.group;
-    this.lines.add(key, { key, candidate });
+    this.lines.add([key, packCandidate(candidate)]);
     this.length++;
     this.keys = this.length > MAX_REMEMBERED_KEYS ? undefined : this.keys?.add(key);
     const facts = factsOf(candidate);
@@ -43,7 +45,7 @@ export class Candidates {
     const push = (entry: Entry): void => {
       const key = entry.facts && keyOf(entry.original);
       if (key && this.keys?.has(key) !== false) {
-        this.lines.add(key, { key, home: subdirectoryOf(entry) });
+        this.lines.add([key, subdirectoryOf(entry)]);
       }
     };
     for (const day of done ? await listDays(done) : []) {
@@ -55,11 +57,37 @@ export class Candidates {
   }
 
   private *matches(): Generator<Match> {
-    for (const lines of runsOf(this.lines.drain(), (a, b) => a.key === b.key)) {
-      const candidates = lines.flatMap(({ candidate }) => candidate ?? []);
-      if (candidates.length > 0) {
-        yield { candidates, home: lines.findLast(({ home }) => home !== undefined)?.home };
+    for (const lines of runsOf(this.lines.drain(), ([key], [other]) => key === other)) {
+      const match: Match = { candidates: [], home: undefined };
+      for (const [, place] of lines) {
+        if (typeof place === 'string') {
+          match.home = place;
+        } else {
+          match.candidates.push(unpackCandidate(place));
+        }
       }
+      if (match.candidates.length > 0) {
+        yield match;
+      }
+    }
+  }
+}
+
+/** Candidates in the order of a label, such as the date to file each under, and then of their keys. */
+export class CandidateQueue {
+  private readonly list = new SortedList<[label: string, key: string, candidate: PackedCandidate]>();
+
+  get length(): number {
+    return this.list.length;
+  }
+
+  add(label: string, candidate: Candidate): void {
+    this.list.add([label, candidate.group.key, packCandidate(candidate)]);
+  }
+
+  *drain(): Generator<[label: string, candidate: Candidate]> {
+    for (const [label, , packed] of this.list.drain()) {
+      yield [label, unpackCandidate(packed)];
     }
   }
 }

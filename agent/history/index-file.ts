@@ -10,13 +10,15 @@ export const TEMPORARY = 'temp-';
 export const TEMP_INDEX = `${TEMPORARY}index`;
 const NEWLINE = 0x0a;
 /** Both are far longer than the longest line. */
-const LOCAL_READ_BYTES = 256 * 1024;
+export const LOCAL_READ_BYTES = 256 * 1024;
 const REMOTE_READ_BYTES = 4 * 2 ** 20;
 
 export interface Scan {
   pace: Pace;
   /** With this, lines that lack it may be left out, which is many times faster. */
   needle?: Buffer;
+  /** For a caller that reads many local indexes, one at a time. A new buffer for each read costs more than the read. */
+  scratch?: Buffer;
 }
 
 /** Visits the entries of an index. False if it is missing or proves damaged; the sound lines have been visited even so. */
@@ -35,7 +37,8 @@ export async function scanIndex(
   const readBytes = folder.isRemote ? REMOTE_READ_BYTES : LOCAL_READ_BYTES;
   try {
     const isSound = await scanFile(file, readBytes, scan, visit);
-    return isSound && !(folder.isRemote && (await isReplaced()));
+    const mayBeSpliced = folder.isRemote && file.status.lengthBytes > readBytes;
+    return isSound && !(mayBeSpliced && (await isReplaced()));
   } catch (error) {
     if (folder.isRemote && (codeOf(error) === 'ENOENT' || (await isReplaced()))) {
       return false;
@@ -53,7 +56,7 @@ async function scanFile(
   const { lengthBytes } = file.status;
   let isSound = lengthBytes > 0;
   for (let start = 0; start < lengthBytes; ) {
-    const bytes = await file.read({ start, end: Math.min(start + readBytes, lengthBytes) });
+    const bytes = await file.read({ start, end: Math.min(start + readBytes, lengthBytes) }, scan.scratch);
     const lines = bytes.subarray(0, bytes.lastIndexOf(NEWLINE) + 1);
     if (lines.length === 0) {
       return false;

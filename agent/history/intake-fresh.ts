@@ -1,11 +1,11 @@
 /** Takes in jobs that the archive does not have. */
+import type { CandidateQueue } from './candidates.js';
 import { lookAt, type Original, readIfSame, removeOriginal } from './copy.js';
 import { describeJob } from './describe.js';
 import type { Candidate } from './examine.js';
 import type { IntakeRun } from './intake-run.js';
 import type { Entry } from './job.js';
 import { byJob, listFiles, unrenamed } from './read.js';
-import type { SortedList } from './sorted-list.js';
 import { type Group, mainPath } from './sources.js';
 import type { Folder } from './storage/folder.js';
 import { together } from './together.js';
@@ -13,7 +13,7 @@ import { type Move, removeOriginals, transfer } from './transfer.js';
 import { UNCLAIMED } from './unclaimed.js';
 import type { OpenSubdirectory, Writer } from './writer.js';
 
-export interface Arrival {
+interface Arrival {
   candidate: Candidate;
   date: string;
 }
@@ -31,17 +31,18 @@ interface Unclaimed {
   jobs: Map<string, Entry[]>;
 }
 
-export function planFresh(run: IntakeRun, arrivals: SortedList<Arrival>): void {
-  for (const arrival of arrivals.drain()) {
-    const { group } = arrival.candidate;
+export function planFresh(run: IntakeRun, arrivals: CandidateQueue): void {
+  for (const [date, candidate] of arrivals.drain()) {
+    const arrival = { candidate, date };
+    const { group } = candidate;
     if (run.options.retiredCopyMs?.(group) === undefined) {
-      run.options.onPlanned?.(mainPath(group), arrival.date);
+      run.options.onPlanned?.(mainPath(group), date);
       countAdded(run, arrival);
     }
   }
 }
 
-export async function takeFresh(run: IntakeRun, arrivals: SortedList<Arrival>, writer: Writer): Promise<void> {
+export async function takeFresh(run: IntakeRun, arrivals: CandidateQueue, writer: Writer): Promise<void> {
   using folder = await writer.done.enter(UNCLAIMED);
   const unclaimed = { folder, jobs: byJob((folder ? await listFiles(folder) : []).map(unrenamed)) };
   const total = arrivals.length;
@@ -53,20 +54,21 @@ export async function takeFresh(run: IntakeRun, arrivals: SortedList<Arrival>, w
   };
 
   let batch: Batch | undefined;
-  for (const arrival of arrivals.drain()) {
-    const { group } = arrival.candidate;
+  for (const [date, candidate] of arrivals.drain()) {
+    const arrival = { candidate, date };
+    const { group } = candidate;
     const copiedMs = run.options.retiredCopyMs?.(group);
     if (copiedMs !== undefined && !(await discardRetired(run, group, copiedMs))) {
       continue;
     }
     const waiting = unclaimed.jobs.get(group.key) ?? [];
     const files = group.names.length + waiting.filter(({ original }) => !group.names.includes(original)).length;
-    const hasRoom = batch?.open.day.date === arrival.date && writer.fits(batch.open, batch.files + files);
+    const hasRoom = batch?.open.day.date === date && writer.fits(batch.open, batch.files + files);
     if (batch && (!hasRoom || batch.arrivals.length === run.options.width)) {
       await takeBatch(batch);
       batch = undefined;
     }
-    batch ??= { open: await writer.roomFor(arrival.date, files), arrivals: [], files: 0 };
+    batch ??= { open: await writer.roomFor(date, files), arrivals: [], files: 0 };
     batch.arrivals.push(arrival);
     batch.files += files;
   }

@@ -2,6 +2,7 @@
  * Takes jobs that the archive has, wholly or in part. An original is removed only when the archive has the same bytes,
  * which is how a move across filesystems resumes, and how a copy's time in `incoming` ends.
  */
+import type { CandidateQueue } from './candidates.js';
 import { type Original, readIfSame } from './copy.js';
 import { describeJob } from './describe.js';
 import type { Candidate } from './examine.js';
@@ -9,16 +10,10 @@ import { keyOf } from './file-names.js';
 import { Conflict, type IntakeRun } from './intake-run.js';
 import type { Entry } from './job.js';
 import { byJob, INDEX, readSubdirectory } from './read.js';
-import type { SortedList } from './sorted-list.js';
 import { exists, type Folder } from './storage/folder.js';
 import { together } from './together.js';
 import { removeOriginals, transfer } from './transfer.js';
 import type { Writer } from './writer.js';
-
-export interface Repeat {
-  candidate: Candidate;
-  home: string;
-}
 
 interface Archive {
   done: Folder;
@@ -27,12 +22,11 @@ interface Archive {
 }
 
 /** They come a subdirectory at a time, so that each index is read once. */
-export async function takeRepeats(run: IntakeRun, repeats: SortedList<Repeat>, archive: Archive): Promise<void> {
+export async function takeRepeats(run: IntakeRun, repeats: CandidateQueue, archive: Archive): Promise<void> {
   const total = repeats.length;
   let compared = 0;
   let home: Home | undefined;
-  for (const batch of batchesByHome(repeats.drain(), run.options.width)) {
-    const name = batch[0].home;
+  for (const { name, batch } of batchesByHome(repeats, run.options.width)) {
     if (home?.name !== name) {
       home = new Home(
         run,
@@ -41,28 +35,27 @@ export async function takeRepeats(run: IntakeRun, repeats: SortedList<Repeat>, a
         byJob(await readSubdirectory(archive.done, name, { pace: run.options.pace })),
       );
     }
-    await home.take(batch.map(({ candidate }) => candidate));
+    await home.take(batch);
     compared += batch.length;
     await run.pause('Comparing', compared, total);
   }
 }
 
 /** Two copies of one job are never in one batch: the first may add a file that the second has too. */
-function* batchesByHome(repeats: Iterable<Repeat>, width: number): Generator<[Repeat, ...Repeat[]]> {
-  let batch: [Repeat, ...Repeat[]] | undefined;
-  for (const repeat of repeats) {
-    const isAnotherJob = batch?.at(-1)?.candidate.group.key !== repeat.candidate.group.key;
-    if (batch?.[0].home === repeat.home && batch.length < width && isAnotherJob) {
-      batch.push(repeat);
-      continue;
+function* batchesByHome(repeats: CandidateQueue, width: number): Generator<{ name: string; batch: Candidate[] }> {
+  let current = { name: '', batch: [] as Candidate[] };
+  for (const [name, candidate] of repeats.drain()) {
+    const isSameJob = current.batch.at(-1)?.group.key === candidate.group.key;
+    if (name !== current.name || current.batch.length === width || isSameJob) {
+      if (current.batch.length > 0) {
+        yield current;
+      }
+      current = { name, batch: [] };
     }
-    if (batch) {
-      yield batch;
-    }
-    batch = [repeat];
+    current.batch.push(candidate);
   }
-  if (batch) {
-    yield batch;
+  if (current.batch.length > 0) {
+    yield current;
   }
 }
 

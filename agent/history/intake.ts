@@ -1,12 +1,11 @@
 /** Takes jobs into the archive, each once, whether from `incoming` or from an import. */
-import { Candidates, factsOf } from './candidates.js';
+import { CandidateQueue, Candidates, factsOf } from './candidates.js';
 import { examine } from './examine.js';
 import { isRolling } from './file-names.js';
-import { type Arrival, planFresh, takeFresh } from './intake-fresh.js';
-import { type Repeat, takeRepeats } from './intake-repeats.js';
+import { planFresh, takeFresh } from './intake-fresh.js';
+import { takeRepeats } from './intake-repeats.js';
 import type { IntakeRun } from './intake-run.js';
 import { dateOf } from './layout.js';
-import { SortedList } from './sorted-list.js';
 import type { Group } from './sources.js';
 import type { Folder } from './storage/folder.js';
 import { batchesOf, together } from './together.js';
@@ -21,9 +20,9 @@ export interface Destination {
 
 interface Round {
   /** By the date to file them under. */
-  fresh: SortedList<Arrival>;
+  fresh: CandidateQueue;
   /** By their subdirectory. */
-  repeats: SortedList<Repeat>;
+  repeats: CandidateQueue;
   /** Further copies of the fresh jobs, which are repeats once those are in. */
   later: Candidates;
 }
@@ -65,17 +64,21 @@ async function examineAll(run: IntakeRun, groups: Iterable<Group>, files: number
 
 async function sortOut(run: IntakeRun, all: Candidates, { done, today }: Destination): Promise<Round> {
   const { pace, byFinishDate } = run.options;
-  const round: Round = { fresh: new SortedList(), repeats: new SortedList(), later: new Candidates(all.earliestMs) };
+  const round: Round = {
+    fresh: new CandidateQueue(),
+    repeats: new CandidateQueue(),
+    later: new Candidates(all.earliestMs),
+  };
   for (const { candidates, home } of await all.match(done, pace)) {
     const first = candidates.find(factsOf);
     for (const candidate of candidates) {
       const { group } = candidate;
       if (home !== undefined) {
-        round.repeats.add(`${home} ${group.key}`, { candidate, home });
+        round.repeats.add(home, candidate);
       } else if (candidate === first) {
         const finishDate = byFinishDate ? dateOf(factsOf(candidate)?.timeMs ?? 0) : today;
         const date = finishDate < today ? finishDate : today;
-        round.fresh.add(`${date} ${group.key}`, { candidate, date });
+        round.fresh.add(date, candidate);
       } else if (first) {
         round.later.add(candidate);
       } else {

@@ -1,6 +1,5 @@
 /** Reads the archive without its lock, from the best record that there is: day index, index, spare, or the files. */
 import type { Pace } from '../linux/pace.js';
-import { describeJob } from './describe.js';
 import { isHistory, keyOf, parseFileName, typeFor } from './file-names.js';
 import { type Scan, scanIndex } from './index-file.js';
 import type { Entry } from './job.js';
@@ -115,10 +114,12 @@ export async function describeOpen(folder: Folder, names: string[], pace: Pace):
       unknown.push(...files);
     }
   }
-  return entries.concat(await describeFiles(folder, unknown, pace));
+  return unknown.length > 0 ? entries.concat(await describeFiles(folder, unknown, pace)) : entries;
 }
 
 export async function describeFiles(folder: Folder, files: Entry[], pace: Pace): Promise<Entry[]> {
+  // Most searches read only indexes, and need not wait for the formats' readers to load.
+  const { describeJob } = await import('./describe.js');
   const entries: Entry[] = [];
   for (const jobs of batchesOf(byJob(files).values(), widthFor(folder))) {
     const described = await together(jobs, (job) => describeJob(folder, job));

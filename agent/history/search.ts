@@ -4,6 +4,7 @@ import { Pace } from '../linux/pace.js';
 import { matchesGlob } from '../text/glob.js';
 import { type Archive, openArchive } from './archive.js';
 import { parseFileName } from './file-names.js';
+import { LOCAL_READ_BYTES } from './index-file.js';
 import { needleFor } from './index-line.js';
 import { type Entry, type Facts, isJob, isoTime, type JobEntry, type Status } from './job.js';
 import { type Day, listDays } from './layout.js';
@@ -61,7 +62,11 @@ export async function* searchHistory(
     .filter((day) => endMsOf(day) > sinceMs && (day.index?.startMs ?? 0) < untilMs)
     .sort((a, b) => endMsOf(b) - endMsOf(a));
   const exact = query.job ?? query.user ?? query.queue ?? query.status;
-  const scan = { pace: new Pace(signal), needle: exact === undefined ? undefined : needleFor(exact) };
+  const scan = {
+    pace: new Pace(signal),
+    needle: exact === undefined ? undefined : needleFor(exact),
+    scratch: Buffer.allocUnsafeSlow(LOCAL_READ_BYTES),
+  };
   let wanted = query.limit ?? Infinity;
   let waiting: JobEntry[] = [];
   while (unread.length > 0 && wanted > 0) {

@@ -2,17 +2,19 @@
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 
 const RUN_ITEMS = 4096;
-const BLOCK_ITEMS = 128;
+const BLOCK_ITEMS = 64;
+/** A block is a few kilobytes, and zlib would set up 256 KiB for each. */
+const PACKING = { level: 1, memLevel: 4, windowBits: 12, chunkSize: 4096 };
 
-/** Items must survive JSON. Those with equal keys come out next to each other. */
-export class SortedList<Item> {
+/** An item is a list that survives JSON, and the order is that of its text: by its first field, then its second. */
+export class SortedList<Item extends unknown[]> {
   length = 0;
   private lines: string[] = [];
   /** Each run is sorted, and packed in blocks that can be unpacked one at a time. */
   private runs: Buffer[][] = [];
 
-  add(key: string, item: Item): void {
-    this.lines.push(`${JSON.stringify(key)}\t${JSON.stringify(item)}`);
+  add(item: Item): void {
+    this.lines.push(JSON.stringify(item));
     this.length++;
     if (this.lines.length === RUN_ITEMS) {
       this.runs.push(pack(this.lines.sort()));
@@ -27,7 +29,7 @@ export class SortedList<Item> {
     this.runs = [];
     this.length = 0;
     for (const line of mergeAll(sources)) {
-      yield JSON.parse(line.slice(line.indexOf('\t') + 1)) as Item;
+      yield JSON.parse(line) as Item;
     }
   }
 }
@@ -56,7 +58,7 @@ export function* runsOf<Item>(
 function pack(lines: string[]): Buffer[] {
   const blocks: Buffer[] = [];
   for (let start = 0; start < lines.length; start += BLOCK_ITEMS) {
-    const packed = deflateRawSync(lines.slice(start, start + BLOCK_ITEMS).join('\n'), { level: 1 });
+    const packed = deflateRawSync(lines.slice(start, start + BLOCK_ITEMS).join('\n'), PACKING);
     // A copy, because zlib's result is a slice of a much larger buffer.
     blocks.push(Buffer.from(packed));
   }

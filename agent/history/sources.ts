@@ -27,6 +27,7 @@ export interface Directory {
 /** One job's files in one directory. */
 export interface Group extends Directory {
   key: string;
+  /** Sorted. */
   names: string[];
 }
 
@@ -55,7 +56,7 @@ export class FoundFiles {
   /** Those that were listed to their end. A listing that failed may have seen a history and not its companions. */
   private readonly directories = new Map<number, Directory>();
   private listings = 0;
-  private readonly files = new SortedList<[directory: number, key: string, name: string]>();
+  private readonly files = new SortedList<[key: string, directory: number, name: string]>();
 
   constructor(private readonly listing: Listing) {}
 
@@ -82,10 +83,15 @@ export class FoundFiles {
   /** In the order of their keys. It can be read once. */
   *groups(): Generator<Group> {
     for (const files of runsOf(this.files.drain(), (a, b) => a[0] === b[0] && a[1] === b[1])) {
-      const [[position, key]] = files;
+      const [[key, position]] = files;
       const directory = this.directories.get(position);
       if (directory) {
-        yield { root: directory.root, relative: directory.relative, key, names: files.map(([, , name]) => name) };
+        yield {
+          root: directory.root,
+          relative: directory.relative,
+          key,
+          names: files.map(([, , name]) => name).sort(),
+        };
       }
     }
   }
@@ -105,7 +111,7 @@ export class FoundFiles {
       for (const item of keys ? batch.filter(({ name }) => keys.has(keyOf(name))) : batch) {
         const key = this.sortOut(item, source, directory, pending);
         if (key !== undefined && !listing.isSettled?.(directory, key)) {
-          this.files.add(key, [position, key, item.name]);
+          this.files.add([key, position, item.name]);
         }
       }
       await listing.pace.step();

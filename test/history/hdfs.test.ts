@@ -83,6 +83,22 @@ describe('requests', () => {
     },
   );
 
+  test('a day’s index that is replaced while a search opens it loses no job', async () => {
+    const { hdfs, site } = await filledSite();
+    site.nowMs += DAY;
+    await site.addIncoming({ byFinishDate: true });
+    const index = `${site.done}/2024-03-10.index`;
+    const whole = fs.readFileSync(index, 'utf8');
+    fs.writeFileSync(index, whole.slice(0, whole.indexOf('\n') + 1));
+    hdfs.intercept = ({ op, file }, proceed) => {
+      if (op === 'OPEN' && file === index) {
+        fs.writeFileSync(index, whole);
+      }
+      return proceed();
+    };
+    expect(await site.ids()).toEqual(IDS);
+  });
+
   test('safe mode is waited out', async () => {
     const { hdfs, site } = await filledSite();
     hdfs.state = 'safe mode';

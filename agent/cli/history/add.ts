@@ -1,3 +1,4 @@
+import v8 from 'node:v8';
 import { addHistory } from '../../history/add.js';
 import { hasExpired } from '../../history/retire.js';
 import type { Left } from '../../history/sources.js';
@@ -13,6 +14,8 @@ interface Options extends CommonOptions {
 }
 
 export async function add(paths: string[], options: Options): Promise<void> {
+  // Sorting leaves garbage that V8 would let grow to four times what is in use, which is most of an import's memory.
+  v8.setFlagsFromString('--heap-growing-percent=25');
   const settings = loadSettings(options);
   const { json, dryRun, copy, byFinishDate } = options;
   const nowMs = Date.now();

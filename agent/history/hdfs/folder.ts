@@ -16,7 +16,7 @@ import {
 } from '../storage/folder.js';
 import { nameNodesOf } from './addresses.js';
 import { type Call, Cluster } from './cluster.js';
-import { HdfsLock } from './lock.js';
+import type { HdfsLock } from './lock.js';
 import { isRefusal, MISSING } from './refusal.js';
 import { getStatus, listPages } from './status.js';
 
@@ -76,7 +76,7 @@ export class HdfsFolder implements Folder {
     }
     return {
       status,
-      read: (range) => this.read(name, { start: range.start, end: Math.min(range.end, status.lengthBytes) }),
+      read: (range) => this.read(name, range, status.lengthBytes),
       hasWriter: () => false,
       [Symbol.dispose]: () => undefined,
     };
@@ -156,6 +156,7 @@ export class HdfsFolder implements Folder {
 
   async tryLock(): Promise<AsyncDisposable | undefined> {
     const { cluster, signal } = this.session;
+    const { HdfsLock } = await import('./lock.js');
     const own: Session = { cluster, signal };
     const lock = await HdfsLock.take(new HdfsFolder(own, this.path), () => cluster.nowMs());
     this.session.lock = lock;
@@ -170,7 +171,8 @@ export class HdfsFolder implements Folder {
     );
   }
 
-  lockHolder(): Promise<string | undefined> {
+  async lockHolder(): Promise<string | undefined> {
+    const { HdfsLock } = await import('./lock.js');
     return HdfsLock.holder(this);
   }
 
@@ -178,11 +180,15 @@ export class HdfsFolder implements Folder {
     // Nothing is held open.
   }
 
-  private async read(name: string, { start, end }: Range): Promise<Buffer> {
+  private async read(name: string, range: Range, lengthBytes: number): Promise<Buffer> {
+    const { start } = range;
+    const end = Math.min(range.end, lengthBytes);
     if (end <= start) {
       return Buffer.alloc(0);
     }
-    const bytes = await this.session.cluster.send(this.call('OPEN', name, { offset: start, length: end - start }));
+    // One byte past the end shows if a longer file has taken the name.
+    const length = end - start + Number(end === lengthBytes);
+    const bytes = await this.session.cluster.send(this.call('OPEN', name, { offset: start, length }));
     if (bytes.length !== end - start) {
       throw new Error(`HDFS gave ${bytes.length} bytes of ${this.pathOf(name)} where ${end - start} were due`);
     }

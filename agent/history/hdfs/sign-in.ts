@@ -1,5 +1,4 @@
 /** Tells name nodes who we are: by name, or by Kerberos once one has asked for that. */
-import { negotiationToken } from '../../linux/gssapi.js';
 import { userName } from '../../linux/users.js';
 import type { HdfsSettings } from '../../model/history-settings.js';
 import { messageOf } from '../../text/errors.js';
@@ -45,6 +44,7 @@ export class SignIn {
   }
 
   private async ticketFor(host: string): Promise<string> {
+    const { negotiationToken } = await import('../../linux/gssapi.js');
     try {
       return await negotiationToken(host, this.settings);
     } catch (error) {

@@ -1,7 +1,7 @@
 /** One HTTP exchange. It uses `node:http`, because `fetch` fails on the `100 Continue` that a data node sends unasked. */
 import { once } from 'node:events';
 import http from 'node:http';
-import { pipeline } from 'node:stream/promises';
+import { finished, pipeline } from 'node:stream/promises';
 import { formatBytes, formatDuration } from '../../text/format.js';
 import type { Content } from '../storage/folder.js';
 
@@ -73,15 +73,17 @@ async function send({ method, url, headers, content, ca, timeoutMs, signal }: Re
   }
 }
 
-async function readBody(response: AsyncIterable<Buffer>): Promise<Buffer> {
+async function readBody(response: http.IncomingMessage): Promise<Buffer> {
   const pieces: Buffer[] = [];
   let lengthBytes = 0;
-  for await (const piece of response) {
+  // Iterating would pause the socket after each small piece, and join pieces that are then joined again.
+  response.on('data', (piece: Buffer) => {
     lengthBytes += piece.length;
-    if (lengthBytes > MAX_ANSWER_BYTES) {
-      throw new Error(`its answer is over ${formatBytes(MAX_ANSWER_BYTES)}`);
-    }
     pieces.push(piece);
-  }
+    if (lengthBytes > MAX_ANSWER_BYTES) {
+      response.destroy(new Error(`its answer is over ${formatBytes(MAX_ANSWER_BYTES)}`));
+    }
+  });
+  await finished(response);
   return Buffer.concat(pieces);
 }

@@ -26,8 +26,8 @@ export interface Status {
 export interface StoredFile extends Disposable {
   /** As it was when opened. */
   readonly status: Status;
-  /** Shorter than `range` only at the file's end. */
-  read(range: Range): Promise<Buffer>;
+  /** Shorter than `range` only at the file's end. A local file reads into `scratch` if the range fits there. */
+  read(range: Range, scratch?: Buffer): Promise<Buffer>;
   /** False also where the storage will not say. */
   hasWriter(): boolean;
 }

@@ -1,5 +1,6 @@
 /** A directory on this machine. Its calls are synchronous underneath, which is several times as fast. */
 /* eslint-disable @typescript-eslint/require-await -- `async` makes a failure a rejection, as on any other storage. */
+import fs from 'node:fs';
 import path from 'node:path';
 import { Dir } from '../../linux/dir.js';
 import type { File } from '../../linux/file.js';
@@ -167,8 +168,11 @@ class LocalFile implements StoredFile {
     this.status = statusOf(file.stat);
   }
 
-  async read(range: Range): Promise<Buffer> {
-    return this.file.read(range);
+  async read({ start, end }: Range, scratch?: Buffer): Promise<Buffer> {
+    if (!scratch || scratch.length < end - start) {
+      return this.file.read({ start, end });
+    }
+    return scratch.subarray(0, fs.readSync(this.file.fd, scratch, 0, end - start, start));
   }
 
   /** The kernel will not say for another user's file unless we are root, nor on NFS. */
