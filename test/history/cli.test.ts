@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
-import { makeJob, readTree, Site, writeFiles } from './fixtures.js';
+import { DAY_MS, makeJob, readTree, Site, writeFiles } from './fixtures.js';
 
 const CLI = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 const SYS = new URL('../../dist/linux/sys.js', import.meta.url).href;
@@ -81,6 +81,23 @@ test.for([
   [['add', 's3a://bucket/logs'], 's3a: is not supported'],
 ] as [string[], string][])('%j is bad usage', ([args, message]) => {
   expect(commandLine(new Site()).run(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
+});
+
+test('after the clock gains a year, retire removes nothing early, whether or not a pass has seen that', () => {
+  const site = new Site();
+  const { words, json } = commandLine(site, { retainFor: '30 days' });
+  const clock = `const { now } = Date; Date.now = () => now() + ${365 * DAY_MS};`;
+  const yearLater = ['--import', `data:text/javascript,${encodeURIComponent(clock)}`];
+  const sweep = words(['sweep']).filter((word) => word !== 'history');
+  const run = (...args: string[]) => spawnSync(process.execPath, args, { encoding: 'utf8' }).stdout;
+  site.put(makeJob(1));
+  expect(run(...sweep)).toContain('added 1');
+  expect(run(...yearLater, ...words(['retire']))).toContain('Nothing to retire');
+  run(...yearLater, ...sweep);
+  expect(run(...yearLater, ...words(['retire']))).toContain('Nothing to retire');
+  expect(json('search')).toHaveLength(1);
+  fs.rmSync(path.join(site.base, '.tasklogs'), { recursive: true });
+  expect(run(...yearLater, ...words(['retire']))).toContain('1 job');
 });
 
 test('hostile names stay text in the index, JSON and the terminal', () => {

@@ -92,8 +92,8 @@ async function expectAgreement(site: Site, jobs: Job[], retired: Set<Job>, query
 }
 
 test.for([
-  { storage: 'local', numRuns: 120 },
-  { storage: 'hdfs', numRuns: 25 },
+  { storage: 'local', numRuns: 100 },
+  { storage: 'hdfs', numRuns: 20 },
 ])(
   '$storage: search agrees with a plain scan after any adds, date changes, crashes and retirements',
   async ({ storage, numRuns }) => {

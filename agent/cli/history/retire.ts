@@ -1,14 +1,24 @@
+import { loadConfig } from '../../config/load.js';
 import { retireHistory } from '../../history/retire.js';
+import { clockJumpsByNow } from '../../state/clock.js';
 import { count, formatDuration } from '../../text/format.js';
 import { type CommonOptions, print, printJson } from '../output.js';
-import { loadSettings } from './settings.js';
+import { historyOf } from './settings.js';
 import { interruption, onWait } from './streams.js';
 
 export async function retire(options: CommonOptions & { dryRun?: boolean }): Promise<void> {
-  const settings = loadSettings(options);
+  const config = loadConfig(options.config);
+  const settings = historyOf(config);
+  const jumps = clockJumpsByNow(config.stateDir);
   const { json, dryRun } = options;
   let days = 0;
-  for await (const day of retireHistory(settings, { nowMs: Date.now(), dryRun, onWait, signal: interruption() })) {
+  for await (const day of retireHistory(settings, {
+    nowMs: Date.now(),
+    jumps,
+    dryRun,
+    onWait,
+    signal: interruption(),
+  })) {
     days++;
     if (json) {
       printJson({ ...day, ...(dryRun && { dryRun }) });
