@@ -75,9 +75,12 @@ function defineReports(program: Command): void {
     "print one attempt's log; without a name, the first of them that has text",
     'logs load stderr --tail 50',
     'logs load --follow',
+    'logs load stderr --grep Exception',
   )
     .option('-n, --tail [lines]', 'only the last lines; 10 unless a number follows')
     .option('-f, --follow', 'go on until the task ends')
+    .option('--grep <text>', 'only the lines that hold this text, which is no regular expression; exit 1 if none does')
+    .option('-i, --ignore-case', 'with --grep: in capitals or not')
     .action(lazy(() => import('./logs.js'), 'logs'));
   defineReport(
     program,

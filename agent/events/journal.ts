@@ -1,6 +1,7 @@
 /** The events of the last while, as JSON Lines in two files that any user of the node may read. */
 import fs from 'node:fs';
-import { setImmediate as nextTurn, setTimeout } from 'node:timers/promises';
+import type { FileHandle } from 'node:fs/promises';
+import { setTimeout } from 'node:timers/promises';
 import { codeOf } from '../linux/sys.js';
 import type { AgentEvent } from '../model/event.js';
 import { parseState } from '../state/files.js';
@@ -9,7 +10,7 @@ import { Appender, sizeOf } from './appender.js';
 
 const FILE = 'events.jsonl';
 const MAX_FILE_BYTES = 32 * 2 ** 20;
-const CHUNK_BYTES = 2 ** 20;
+const CHUNK_BYTES = 2 ** 18;
 const FOLLOW_MS = 100;
 
 export class JournalWriter extends Appender {
@@ -30,57 +31,64 @@ export interface Reading {
   containing?: string;
   /** Goes on as events are added, until the caller stops. */
   follow?: boolean;
-  /** Starts this far before the end. */
-  lastBytes?: number;
 }
 
 /** Oldest first. Lines that are cut short or garbled are skipped. */
 export async function* readJournal(
   stateDir: string,
-  { containing = '', follow, lastBytes }: Reading = {},
+  { containing = '', follow }: Reading = {},
 ): AsyncGenerator<AgentEvent> {
   const path = `${stateDir}/${FILE}`;
-  const files = [lastBytes === undefined ? openIfThere(`${path}.1`) : undefined, openIfThere(path)].filter(
-    (fd) => fd !== undefined,
-  );
+  const files = await openBoth(path);
   const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-  let offset =
-    files[0] === undefined || lastBytes === undefined ? 0 : Math.max(0, fs.fstatSync(files[0]).size - lastBytes);
+  let offset = 0;
   try {
     for (;;) {
-      const [fd] = files;
-      const length = fd === undefined ? 0 : fs.readSync(fd, chunk, 0, CHUNK_BYTES, offset);
+      const [file] = files;
+      const length = file ? (await file.read(chunk, 0, CHUNK_BYTES, offset)).bytesRead : 0;
       const whole = chunk.subarray(0, length).lastIndexOf(0x0a) + 1 || (length === CHUNK_BYTES ? length : 0);
       if (whole > 0) {
         offset += whole;
-        if (chunk.subarray(0, whole).includes(containing)) {
-          yield* eventsIn(chunk.toString('utf8', 0, whole), containing);
-        }
-        await nextTurn();
-      } else if (fd !== undefined && files.length > 1) {
-        fs.closeSync(fd);
-        files.shift();
+        yield* eventsIn(chunk.subarray(0, whole), containing);
+      } else if (files.length > 1) {
+        await files.shift()?.close();
         offset = 0;
       } else if (follow) {
         await setTimeout(FOLLOW_MS);
-        const isSame = fd !== undefined && fs.statSync(path, { throwIfNoEntry: false })?.ino === fs.fstatSync(fd).ino;
-        const next = isSame ? undefined : openIfThere(path);
-        if (next !== undefined) {
-          files.push(next);
-        }
+        files.push(...(await openUnlessSame(path, file)));
       } else {
         return;
       }
     }
   } finally {
-    for (const fd of files) {
-      fs.closeSync(fd);
-    }
+    await Promise.all(files.map((file) => file.close()));
   }
 }
 
-function* eventsIn(text: string, containing: string): Generator<AgentEvent> {
-  for (const line of text.split('\n')) {
+/** Newest first, so that a reader who wants only the latest reads little. */
+export async function* readJournalBackward(stateDir: string, containing = ''): AsyncGenerator<AgentEvent> {
+  const files = await openBoth(`${stateDir}/${FILE}`);
+  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+  try {
+    for (const file of files.toReversed()) {
+      for (let end = (await file.stat()).size; end > 0; ) {
+        const start = Math.max(0, end - CHUNK_BYTES);
+        const bytes = chunk.subarray(0, (await file.read(chunk, 0, end - start, start)).bytesRead);
+        const firstLine = start === 0 ? 0 : bytes.subarray(0, -1).indexOf(0x0a) + 1;
+        yield* [...eventsIn(bytes.subarray(firstLine), containing)].reverse();
+        end = start + firstLine;
+      }
+    }
+  } finally {
+    await Promise.all(files.map((file) => file.close()));
+  }
+}
+
+function* eventsIn(bytes: Buffer, containing: string): Generator<AgentEvent> {
+  if (!bytes.includes(containing)) {
+    return;
+  }
+  for (const line of bytes.toString().split('\n')) {
     const event =
       line && line.includes(containing)
         ? (parseState(line) as (Partial<AgentEvent> & { level?: string }) | null)
@@ -93,12 +101,26 @@ function* eventsIn(text: string, containing: string): Generator<AgentEvent> {
   }
 }
 
-function openIfThere(path: string): number | undefined {
+/** The older first. */
+async function openBoth(path: string): Promise<FileHandle[]> {
+  const newer = await openUnlessSame(path, undefined);
   try {
-    return fs.openSync(path, 'r');
+    // A rotation between the two opens would give one file twice.
+    return [...(await openUnlessSame(`${path}.1`, newer[0])), ...newer];
+  } catch (error) {
+    await newer[0]?.close();
+    throw error;
+  }
+}
+
+/** Nothing if there is no such file, or if it is the one that is open already. */
+async function openUnlessSame(path: string, open: FileHandle | undefined): Promise<FileHandle[]> {
+  try {
+    const isSame = open !== undefined && (await fs.promises.stat(path)).ino === (await open.stat()).ino;
+    return isSame ? [] : [await fs.promises.open(path, 'r')];
   } catch (error) {
     if (codeOf(error) === 'ENOENT') {
-      return undefined;
+      return [];
     }
     throw error;
   }

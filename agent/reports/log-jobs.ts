@@ -1,25 +1,60 @@
 /** What the page asks of the disk workers. The daemon's main thread reads no log itself. */
 import { defineJob, type Job } from '../inventory/workers.js';
-import { type LogWindow, windowOf } from './log-window.js';
-import { type LogSource, listLogs, NoSuchLog, openLog } from './logs.js';
+import type { FileStat, Range } from '../model/file.js';
+import { markerFor } from '../policy/kept-ranges.js';
+import { bookmarkAt, holds, identityIn, identityOf } from './log-bookmark.js';
+import { endOfData, type Log, NEWLINE } from './log-lines.js';
+import { type Needle, searchStep } from './log-search.js';
+import { unfold, windowOf } from './log-window.js';
+import { type LogSource, listLogs, NoSuchLog, type OpenLog, openLog } from './logs.js';
+
+const COPY_BYTES = 2 ** 19;
+/** For so long after a cut, its event may not be in the journal yet. */
+const JUST_CUT_MS = 5000;
+
+/** Offsets, here and in every answer, are within the attempt's part of the log. */
+export interface LogRequest<Asked> {
+  readonly source: LogSource;
+  readonly name: string;
+  /** From an earlier answer. */
+  readonly bookmark?: string;
+  readonly asked: Asked;
+}
+
+export type LogAnswer<Found> =
+  | { readonly kind: 'read'; readonly found: Found; readonly bookmark: string }
+  | { readonly kind: 'missing'; readonly reason: string }
+  /** The name no longer leads to the bookmarked text. */
+  | { readonly kind: 'changed'; readonly how: 'renamed' | 'emptied' | 'replaced'; readonly renamedTo?: string };
+
+export type LogJob<Asked, Found> = Job<LogRequest<Asked>, LogAnswer<Found>>;
 
 export const listLogsJob = defineJob('list logs', (context, source: LogSource) => listLogs(context, source));
 
-/** A string says why there is no such log. */
-export const logWindowJob = defineJob(
-  'read a log',
-  (context, request: { source: LogSource; name: string; from?: string; to?: string }): LogWindow | string => {
-    try {
-      using log = openLog(context, request.source, request.name);
-      return windowOf(log, request);
-    } catch (error) {
-      if (error instanceof NoSuchLog) {
-        return error.message;
-      }
-      throw error;
-    }
-  },
+export const logWindowJob = defineLogJob('read a log', (log, edge: { from?: number; to?: number }, stat) => ({
+  ...windowOf(log, edge),
+  // A cut makes a new file, and gives it the old one's time.
+  isJustCut: stat.birthMs > stat.mtimeMs && Date.now() - stat.birthMs < JUST_CUT_MS,
+}));
+
+export const unfoldJob = defineLogJob('unfold a line', (log, range: Range) => ({ ...unfold(log, range), end: 0 }));
+
+export const searchLogJob = defineLogJob('search a log', (log, asked: { needle: Needle; from: number; most: number }) =>
+  searchStep(log, asked.needle, asked),
 );
+
+/** The next bytes as they are, or a marker for the next hole. */
+export const copyLogJob = defineLogJob('copy a log', (log, { start, end }: Range) => {
+  const [data = { start: end, end }] = log.file.dataIn({ start, end: Math.min(end, log.end) });
+  if (start < Math.min(data.start, log.end)) {
+    const endsLine = start === 0 || log.file.read({ start: start - 1, end: start })[0] === NEWLINE;
+    const holeEnd = Math.min(data.start, log.end);
+    const bytes: Uint8Array = Buffer.from(`${endsLine ? '' : '\n'}${markerFor(holeEnd - start)}`);
+    return { bytes, end: holeEnd, length: log.end };
+  }
+  const bytes: Uint8Array = log.file.read({ start, end: Math.min(data.end, log.end, start + COPY_BYTES) });
+  return { bytes, end: start + bytes.length, length: log.end };
+});
 
 /** Each list of pids, with their descendants. */
 export const familiesJob = defineJob('find descendants', ({ processes }, seeds: readonly (readonly number[])[]) =>
@@ -35,4 +70,49 @@ export const familiesJob = defineJob('find descendants', ({ processes }, seeds: 
 );
 
 /** The disk workers run these, and no others of this folder. */
-export const LOG_JOBS: Job<never, unknown>[] = [listLogsJob, logWindowJob, familiesJob];
+export const LOG_JOBS: Job<never, unknown>[] = [listLogsJob, logWindowJob, unfoldJob, searchLogJob, copyLogJob, familiesJob];
+
+function defineLogJob<Asked, Found extends { end: number }>(
+  name: string,
+  read: (log: Log, asked: Asked, stat: FileStat) => Found,
+): LogJob<Asked, Found> {
+  return defineJob(name, (context, { source, name: logName, bookmark, asked }): LogAnswer<Found> => {
+    const renamed = (): LogAnswer<Found> | undefined => {
+      const entry = bookmark && listLogs(context, source).find(({ identity }) => identity === identityIn(bookmark));
+      return entry && entry.name !== logName ? { kind: 'changed', how: 'renamed', renamedTo: entry.name } : undefined;
+    };
+    try {
+      using open = openLog(context, source, logName);
+      const log = fromZero(open);
+      const identity = identityOf(open.file.stat);
+      if (bookmark !== undefined && !holds(bookmark, log, identity)) {
+        const isSameFile = identityIn(bookmark) === identity;
+        return isSameFile ? { kind: 'changed', how: 'emptied' } : (renamed() ?? { kind: 'changed', how: 'replaced' });
+      }
+      const found = read(log, asked, open.file.stat);
+      return { kind: 'read', found, bookmark: bookmarkAt(log, identity, found.end) };
+    } catch (error) {
+      if (error instanceof NoSuchLog) {
+        return renamed() ?? { kind: 'missing', reason: error.message };
+      }
+      throw error;
+    }
+  });
+}
+
+/** The attempt's part as if it were the whole file. A hole at its end never held anything. */
+function fromZero(open: OpenLog): Log {
+  const shifted = ({ start, end }: Range, by: number): Range => ({ start: start + by, end: end + by });
+  return {
+    start: 0,
+    end: endOfData(open, open.end) - open.start,
+    file: {
+      read: (range) => open.file.read(shifted(range, open.start)),
+      *dataIn(range) {
+        for (const data of open.file.dataIn(shifted(range, open.start))) {
+          yield shifted(data, -open.start);
+        }
+      },
+    },
+  };
+}

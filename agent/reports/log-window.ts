@@ -1,70 +1,94 @@
-/** A bounded stretch of a log for the viewer, so that a log of any size opens at once. */
-
-import { formatBytes } from '../text/format.js';
+/** A bounded number of a log's lines for the viewer, so that a log of any size opens at once. */
+import type { Range } from '../model/file.js';
+import { MAX_MARKER_BYTES } from '../policy/kept-ranges.js';
 import { printableText } from '../text/printable.js';
-import { type OpenLog, piecesOf } from './logs.js';
+import {
+  holeBytesOf,
+  type Log,
+  linesOf,
+  NEWLINE,
+  type Stretch,
+  startOfCharacter,
+  stretchesAfter,
+  stretchesBefore,
+} from './log-lines.js';
+import { LinePainter, type ShownLine, withoutCodes } from './log-text.js';
 
 const WINDOW_BYTES = 65_536;
-const MARKER = /^\[tasklogs: (\d{1,16}) bytes removed\]\n/m;
+const WINDOW_ROWS = 1000;
+const UNFOLD_BYTES = 131_072;
+const MARKER = /^\[tasklogs: (\d{1,16}) bytes removed\]\n$/;
 
-/** Offsets are within the attempt's part of the log. */
-export interface LogWindow {
-  start: number;
-  end: number;
-  length: number;
-  pieces: ({ text: string } | { removed: string })[];
+export interface Row extends Partial<ShownLine> {
+  at: number;
+  /** In place of text: so many bytes are gone from here. */
+  removedBytes?: number;
+  /** The line reads like a marker for so many bytes. Any task can print one. */
+  claimedBytes?: number;
 }
 
-/** The window after `from`, or before `to`, or else the last. A hole in it takes none of its size. */
-export function windowOf(log: OpenLog, query: { from?: string; to?: string }): LogWindow {
-  const { file } = log;
-  const offset = (text: string): number => Math.min(log.end, log.start + Math.max(0, Math.floor(Number(text)) || 0));
-  let [start, end] = [offset(query.from ?? ''), query.to === undefined ? log.end : offset(query.to)];
-  if (query.from === undefined) {
-    const data = [...file.dataIn({ start, end })].at(-1);
-    if (data && data.end - data.start >= WINDOW_BYTES) {
-      start = data.end - WINDOW_BYTES;
-    } else {
-      start = Math.max(
-        start,
-        ([...file.dataIn({ start, end: data?.start ?? start })].at(-1)?.end ?? start) - WINDOW_BYTES / 2,
-      );
-    }
-  } else {
-    const [data] = file.dataIn({ start, end });
-    end = Math.min(end, (data?.start ?? end) + WINDOW_BYTES);
-  }
-  // No character is split between two windows.
-  const isInside = (at: number): boolean =>
-    at > log.start && at < log.end && ((file.read({ start: at, end: at + 1 })[0] ?? 0) & 0xc0) === 0x80;
-  for (let step = 0; step < 3 && isInside(start); step++) {
-    start++;
-  }
-  for (let step = 0; step < 3 && isInside(end); step++) {
-    end++;
-  }
+export interface LogWindow extends Range {
+  length: number;
+  /** Of the whole log. */
+  holeBytes: number;
+  rows: Row[];
+  /** The log's last line, if it has no newline yet. It starts at `end`, so the next window has it again. */
+  unfinished?: Row;
+}
 
-  const pieces: LogWindow['pieces'] = [];
-  let bytes: Buffer[] = [];
-  const addText = (): void => {
-    const parts = Buffer.concat(bytes).toString().split(MARKER);
-    pieces.push(
-      ...parts.flatMap((part, at): LogWindow['pieces'] =>
-        at % 2
-          ? [{ removed: formatBytes(Number(part)) }]
-          : [part].filter(Boolean).map((text) => ({ text: printableText(text) })),
-      ),
-    );
-    bytes = [];
+/** The lines after `from`, or before `to`, or else the last. */
+export function windowOf(log: Log, { from, to }: { from?: number; to?: number }): LogWindow {
+  const edge = Math.min(from ?? to ?? log.end, log.end);
+  const lines = from === undefined ? linesBefore(log, edge) : linesAfter(log, edge);
+  const painter = new LinePainter();
+  const rows = lines.map((line) => rowOf(line, painter));
+  const last = lines.at(-1);
+  const isUnfinished = last?.bytes !== undefined && last.end === log.end && last.bytes.at(-1) !== NEWLINE;
+  return {
+    start: lines[0]?.start ?? edge,
+    end: isUnfinished ? last.start : (last?.end ?? edge),
+    length: log.end,
+    holeBytes: holeBytesOf(log),
+    rows: isUnfinished ? rows.slice(0, -1) : rows,
+    unfinished: isUnfinished ? rows.at(-1) : undefined,
   };
-  for (const piece of piecesOf(file, { start, end })) {
-    if (typeof piece !== 'number') {
-      bytes.push(piece);
-    } else {
-      addText();
-      pieces.push({ removed: formatBytes(piece) });
+}
+
+/** The next part of a folded line. */
+export function unfold(log: Log, { start, end }: Range): ShownLine {
+  const bytes = log.file.read({ start, end: Math.min(end, log.end, start + UNFOLD_BYTES + 3) });
+  const shown = bytes.subarray(0, startOfCharacter(bytes, UNFOLD_BYTES));
+  const spans = [{ text: printableText(withoutCodes(shown.toString())) }];
+  return shown.length < bytes.length ? { spans, folded: { start: start + shown.length, end } } : { spans };
+}
+
+function linesAfter(log: Log, from: number): Stretch[] {
+  return windowful(stretchesAfter(log, from), linesOf);
+}
+
+function linesBefore(log: Log, to: number): Stretch[] {
+  return windowful(stretchesBefore(log, to), (stretch) => [...linesOf(stretch)].reverse()).reverse();
+}
+
+function windowful(stretches: Iterable<Stretch>, split: (stretch: Stretch) => Iterable<Stretch>): Stretch[] {
+  const lines: Stretch[] = [];
+  let sizeBytes = 0;
+  for (const stretch of stretches) {
+    for (const line of split(stretch)) {
+      lines.push(line);
+      sizeBytes += line.bytes?.length ?? 0;
+      if (lines.length === WINDOW_ROWS || sizeBytes >= WINDOW_BYTES) {
+        return lines;
+      }
     }
   }
-  addText();
-  return { start: start - log.start, end: end - log.start, length: log.end - log.start, pieces };
+  return lines;
+}
+
+function rowOf({ start, end, bytes }: Stretch, painter: LinePainter): Row {
+  if (!bytes) {
+    return { at: start, removedBytes: end - start };
+  }
+  const claim = bytes.length <= MAX_MARKER_BYTES ? MARKER.exec(bytes.toString('latin1')) : null;
+  return { at: start, ...painter.paint(bytes, start), claimedBytes: claim ? Number(claim[1]) : undefined };
 }

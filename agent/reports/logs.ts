@@ -14,6 +14,7 @@ import type { Context } from '../tasks/context.js';
 import { openTaskFile } from '../tasks/open.js';
 import { measureTask } from '../tasks/task-files.js';
 import { printable } from '../text/printable.js';
+import { identityOf } from './log-bookmark.js';
 
 const CHUNK_BYTES = 65_536;
 const MAX_NAMED = 20;
@@ -33,6 +34,8 @@ export interface LogEntry {
   /** Of the attempt's part of it. */
   readonly lengthBytes: number;
   readonly isRotation: boolean;
+  /** Stays with the file when it is renamed. */
+  readonly identity: string;
 }
 
 /** An open log, and the part of it that is the attempt's. The caller closes it. */
@@ -49,18 +52,29 @@ export function listLogs(context: Context, source: LogSource): LogEntry[] {
     name: nameOf(log),
     lengthBytes: end - start,
     isRotation: isRotation(log),
+    identity: identityOf(log.stat),
   }));
-  return entries.sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+  const collator = new Intl.Collator('en', { numeric: true });
+  return entries.sort((a, b) => collator.compare(a.name, b.name));
 }
 
-/** The one to show when none is named: never an empty one while another has text. */
+/** The one to show when none is named. */
 export function usualLog(entries: readonly LogEntry[]): string | undefined {
+  return byInterest(entries)[0]?.name;
+}
+
+/** The usual logs first, and never an empty one before one that has text. */
+export function byInterest(entries: readonly LogEntry[]): LogEntry[] {
   const rankOf = ({ name, lengthBytes, isRotation: isOld }: LogEntry): number => {
     const isAside = name === NOTICE || name.startsWith('prelaunch.') || name.startsWith('gc.');
     const usual = USUAL.includes(name) ? USUAL.indexOf(name) : USUAL.length + Number(isOld) + 2 * Number(isAside);
     return lengthBytes > 0 ? usual : usual + 100;
   };
-  return entries.toSorted((a, b) => rankOf(a) - rankOf(b) || b.lengthBytes - a.lengthBytes)[0]?.name;
+  return entries.toSorted((a, b) => rankOf(a) - rankOf(b) || b.lengthBytes - a.lengthBytes);
+}
+
+export function isUsual({ name }: LogEntry): boolean {
+  return USUAL.includes(name);
 }
 
 export function openLog(context: Context, source: LogSource, name: string): OpenLog {

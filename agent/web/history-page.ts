@@ -1,70 +1,127 @@
 import { html } from 'hono/html';
-import { STATUSES } from '../history/job.js';
-import { type HistoryQuery, searchHistory } from '../history/search.js';
+import { UsageError } from '../config/usage-error.js';
+import { STATUSES, type Status } from '../history/job.js';
+import { type ArchivedJob, searchHistory } from '../history/search.js';
 import { summarizeJob } from '../history/summary.js';
 import type { Config } from '../model/config.js';
 import type { HistorySettings } from '../model/history-settings.js';
-import { historyQueryOf, jobFacts } from '../reports/history.js';
-import { messageOf } from '../text/errors.js';
+import { historyQueryOf, type JobFile, jobFacts, listJobFiles, readJobFile } from '../reports/history.js';
+import { formatBytes } from '../text/format.js';
 import { printable } from '../text/printable.js';
-import type { Query } from './app.js';
-import { address, badge, type Content, facts, layout, type Markup, Refusal, table, time } from './markup.js';
+import { address, filledIn, type Query } from './links.js';
+import {
+  badge,
+  type Column,
+  choiceBox,
+  facts,
+  filterForm,
+  type Level,
+  layout,
+  link,
+  type Markup,
+  reason,
+  type TableRow,
+  table,
+  textBox,
+  time,
+} from './markup.js';
+import { Refusal } from './refusal.js';
 
 const MAX_JOBS = 200;
-const FIELDS = {
-  user: 'User',
-  name: 'Name (* matches)',
-  job: 'Job id',
-  queue: 'Queue',
-  since: 'Since',
-  until: 'Until',
-};
+const LEVELS: Partial<Record<Status, Level>> = { SUCCEEDED: 'ok', UNKNOWN: 'warning' };
+const JOB_COLUMNS: Column[] = [
+  { label: 'Job', kind: 'name' },
+  { label: 'Name', kind: 'prose' },
+  { label: 'User' },
+  { label: 'Status' },
+  { label: 'Queue' },
+  { label: 'Finished' },
+];
+const FILE_COLUMNS: Column[] = [{ label: 'File', kind: 'prose' }, { label: 'Size', kind: 'number' }, { label: '' }];
+const COMPRESSED = /\.(?:zstd|lz4|lzf|snappy|gz)(?:\.|$)/;
+const NOT_ARCHIVED = 'That job is not in the archive.';
 
-export async function historyPage(config: Config, query: Query): Promise<Markup> {
+export async function historyPage(config: Config, given: Query): Promise<Markup> {
+  const query = filledIn(given);
+  const form = filterForm('/history#results', 'Search', [
+    textBox('Name', 'name', query, 'part of it'),
+    textBox('User', 'user', query),
+    textBox('Job id', 'job', query),
+    textBox('Queue', 'queue', query),
+    textBox('Since', 'since', query, '7d, or a date'),
+    textBox('Until', 'until', query, '7d, or a date'),
+    choiceBox('Status', 'status', query, STATUSES),
+  ]);
+  const results = await resultsOf(settingsOf(config), query).catch((error: unknown) => {
+    if (error instanceof UsageError) {
+      return reason(error.message);
+    }
+    throw error;
+  });
+  return layout('Job history', html`<section><h1>Job history</h1>${form}<div id="results">${results}</div></section>`);
+}
+
+export async function jobPage(config: Config, { id = '', tracker, attempt }: Query): Promise<Markup> {
   const settings = settingsOf(config);
-  const rows: Content[][] = [];
-  let problem: string | undefined;
-  let search: HistoryQuery | undefined;
-  try {
-    const filled = Object.entries(query).flatMap(([name, value]) => (value?.trim() ? [[name, value.trim()]] : []));
-    search = { ...historyQueryOf(Object.fromEntries(filled) as Query, Date.now(), ''), limit: MAX_JOBS };
-  } catch (error) {
-    problem = messageOf(error);
+  const summary = await summarizeJob(settings, id, tracker, attempt);
+  if (!summary) {
+    throw new Refusal(404, NOT_ARCHIVED);
   }
-  for await (const { job, tracker, user, name, status, queue, finishTime } of search
-    ? searchHistory(settings, search)
-    : []) {
-    const level = status === 'SUCCEEDED' ? 'ok' : status === 'UNKNOWN' ? 'warning' : 'critical';
-    rows.push([
-      time(finishTime),
-      html`<a href="${address('/job', { id: job, tracker })}">${printable(job)}</a>`,
-      user,
-      badge(status, level),
-      queue,
-      name,
-    ]);
-  }
-  const input = ([name, label]: [string, string]): Markup =>
-    html`<label>${label} <input name="${name}" value="${query[name]}" size="14" type="${name === 'since' || name === 'until' ? 'date' : 'text'}"></label>`;
+  const files = (await listJobFiles(settings, summary)).map((file) => fileRow(summary, file));
   return layout(
-    'Job history',
-    html`<section><h1>Job history</h1>
-<form action="/history" role="search">${Object.entries(FIELDS).map(input)}
-<label>Status <select name="status"><option value="">any</option>${STATUSES.map((one) => html`<option ${one === query.status ? 'selected' : ''}>${one}</option>`)}</select></label>
-<button>Search</button></form>
-${problem && html`<p class="reason" role="alert">${printable(problem)}</p>`}
-${rows.length > 0 ? table('Jobs', ['Finished', 'Job', 'User', 'Status', 'Queue', 'Name'], rows) : html`<p class="muted">No archived job matches.</p>`}
-${rows.length === MAX_JOBS ? html`<p class="muted">These are the newest ${MAX_JOBS}. Narrow the search to see older ones.</p>` : undefined}
-</section>`,
+    summary.job,
+    html`<section><h1><span>${printable(summary.job)}</span></h1>${facts(jobFacts(summary))}</section>
+<section id="files"><h2>Files</h2>${table('Files', FILE_COLUMNS, files)}</section>`,
   );
 }
 
-export async function jobPage(config: Config, { id = '', tracker }: Query): Promise<Markup> {
-  const summary = await summarizeJob(settingsOf(config), id, tracker);
-  if (!summary) {
-    throw new Refusal(404, 'That job is not in the archive.');
+/** The name is looked up among the job's files, and never taken as a path. */
+export async function jobFile(
+  config: Config,
+  { id = '', tracker, attempt, file: name }: Query,
+): Promise<{ name: string; chunks: AsyncGenerator<Buffer> }> {
+  const settings = settingsOf(config);
+  for await (const job of searchHistory(settings, { job: id, tracker, attempt, limit: 1 })) {
+    const file = (await listJobFiles(settings, job)).find((one) => printable(one.name) === name);
+    if (!file) {
+      throw new Refusal(404, 'That job has no such file.');
+    }
+    return { name: file.name, chunks: readJobFile(settings, file) };
   }
-  return layout(summary.job, html`<section><h1>${printable(summary.job)}</h1>${facts(jobFacts(summary))}</section>`);
+  throw new Refusal(404, NOT_ARCHIVED);
+}
+
+async function resultsOf(settings: HistorySettings, { name, ...filters }: Query): Promise<Markup> {
+  const search = { ...historyQueryOf({ ...filters, nameHas: name }, Date.now(), ''), limit: MAX_JOBS };
+  const rows: TableRow[] = [];
+  for await (const job of searchHistory(settings, search)) {
+    const label = job.attempt === null ? job.job : `${job.job}, attempt ${job.attempt}`;
+    const cells = [
+      link(label, address('/job', queryFor(job))),
+      job.name,
+      job.user,
+      badge(job.status, LEVELS[job.status] ?? 'critical'),
+      job.queue,
+      time(job.finishTime),
+    ];
+    rows.push({ key: job.path, cells });
+  }
+  if (rows.length === 0) {
+    return html`<p class="muted">No archived job matches.</p>`;
+  }
+  const more = html`<p class="muted">These are the newest ${MAX_JOBS}. Narrow the search to see older ones.</p>`;
+  return html`${table('Jobs', JOB_COLUMNS, rows)}${rows.length === MAX_JOBS ? more : undefined}`;
+}
+
+function fileRow(job: ArchivedJob, { name, sizeBytes }: JobFile): TableRow {
+  const query = { ...queryFor(job), file: printable(name) };
+  const view = COMPRESSED.test(name) ? undefined : link('View', address('/job/file', query));
+  const download = link('Download', address('/job/file', { ...query, download: '1' }));
+  return { key: name, cells: [name, formatBytes(sizeBytes), html`<span class="actions">${view}${download}</span>`] };
+}
+
+function queryFor({ job, tracker, attempt }: ArchivedJob): Query {
+  return { id: job, tracker, attempt: attempt ?? undefined };
 }
 
 function settingsOf({ history }: Config): HistorySettings {

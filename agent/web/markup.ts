@@ -1,24 +1,34 @@
 /** The pieces that pages share. `html` escapes everything that is put into it. */
-import { createHash } from 'node:crypto';
 import { hostname } from 'node:os';
 import { html } from 'hono/html';
-import type { AgentEvent } from '../model/event.js';
-import { formatBytes, formatTime } from '../text/format.js';
+import type { TaskKey } from '../reports/story.js';
+import { formatTime } from '../text/format.js';
 import { printable } from '../text/printable.js';
+import { address, type Query, queryOf } from './links.js';
 
 export type Markup = ReturnType<typeof html>;
 export type Content = Markup | string | undefined;
+export type Level = 'ok' | 'warning' | 'critical' | '';
 
-export class Refusal extends Error {
-  constructor(
-    readonly status: 400 | 404 | 503,
-    message: string,
-  ) {
-    super(message);
-  }
+export interface Column {
+  readonly label: string;
+  /** Names and prose wrap, and have a line of their own on a phone. */
+  readonly kind?: 'number' | 'name' | 'prose';
+  readonly sorting?: { readonly link: string; readonly direction: 'ascending' | 'descending' | 'none' };
 }
 
-export function layout(title: string, body: Markup): Markup {
+export interface TableRow {
+  /** The same after a refresh, so that the row can be kept in place. */
+  readonly key: string;
+  readonly cells: Content[];
+}
+
+const PAGES = { '/': 'Node', '/events': 'Events', '/history': 'Job history' };
+
+/** `ageMs` is how old the figures are already. */
+export function layout(title: string, body: Markup, ageMs = 0): Markup {
+  const pageLink = ([path, label]: [string, string]): Markup =>
+    html`<a href="${path}" aria-current="${label === title ? 'page' : 'false'}">${label}</a>`;
   return html`<!doctype html>
 <html lang="en">
 <head>
@@ -27,89 +37,98 @@ export function layout(title: string, body: Markup): Markup {
 <title>${printable(title)} · tasklogs on ${hostname()}</title>
 <link rel="icon" href="/icon.svg">
 <link rel="stylesheet" href="/site.css">
+<link rel="stylesheet" href="/viewer.css">
 <script type="module" src="/site.js"></script>
 </head>
 <body>
 <a class="skip" href="#main">Skip to the content</a>
 <header>
 <a class="brand" href="/">tasklogs</a><span class="muted">${hostname()}</span>
-<span id="offline" class="badge critical" role="status" hidden>not refreshing</span>
-<nav aria-label="Pages"><a href="/">Node</a><a href="/history">Job history</a></nav>
+<nav aria-label="Pages">${Object.entries(PAGES).map(pageLink)}</nav>
 </header>
-<main id="main">${body}</main>
+<p id="trouble" hidden><span role="alert"></span> <span></span></p>
+<main id="main" data-age-ms="${Math.max(0, ageMs)}">${body}</main>
 </body>
 </html>`;
 }
 
-export function messagePage(message: string): Markup {
-  return layout('Notice', html`<section id="notice" data-live><h1>${printable(message)}</h1></section>`);
+/** With `willPass`, the page gives way by itself to the one that was asked for. */
+export function messagePage(message: string, willPass = false): Markup {
+  return layout(
+    'Notice',
+    html`<section id="notice" ${willPass ? 'data-live' : ''}><h1 class="sentence">${printable(message)}</h1></section>`,
+  );
 }
 
-/** A heading that starts with `>` is a column of numbers. */
-export function table(
-  label: string,
-  headings: (string | { cell: Markup; numeric: boolean })[],
-  rows: Content[][],
-): Markup {
-  const kinds = headings.map((heading) =>
-    (typeof heading === 'string' ? heading.startsWith('>') : heading.numeric) ? 'number' : '',
-  );
-  const text = (content: Content): Content => (typeof content === 'string' ? printable(content) : content);
-  return html`<div class="scroll" role="region" aria-label="${label}" tabindex="0"><table>
-<thead><tr>${headings.map((heading, at) => (typeof heading === 'string' ? html`<th scope="col" class="${kinds[at]}">${heading.replace(/^>/, '')}</th>` : heading.cell))}</tr></thead>
-<tbody>${rows.map((row) => html`<tr>${row.map((cell, at) => html`<td class="${kinds[at]}">${text(cell)}</td>`)}</tr>`)}</tbody>
+export function table(label: string, columns: readonly Column[], rows: readonly TableRow[]): Markup {
+  const heading = ({ label: text, kind, sorting }: Column): Markup =>
+    sorting
+      ? html`<th scope="col" class="${kind}" aria-sort="${sorting.direction}"><a href="${sorting.link}">${text}</a></th>`
+      : html`<th scope="col" class="${kind}">${text}</th>`;
+  const cell = (content: Content, position: number): Markup => {
+    const column = columns[position];
+    const shown = typeof content === 'string' ? printable(content) : content;
+    return html`<td class="${column?.kind}" data-label="${column?.label}">${shown}</td>`;
+  };
+  return html`<div class="scroll"><table aria-label="${label}">
+<thead><tr>${columns.map(heading)}</tr></thead>
+<tbody>${rows.map(({ key, cells }) => html`<tr data-key="${printable(key)}">${cells.map(cell)}</tr>`)}</tbody>
 </table></div>`;
 }
 
-export function facts(rows: [string, string | null | undefined][]): Markup {
-  return html`<dl>${rows.map(([label, value]) => value && html`<dt>${label}</dt><dd>${printable(value)}</dd>`)}</dl>`;
+export function facts(rows: [string, string][]): Markup {
+  const fact = ([label, value]: [string, string]): Markup =>
+    html`<div data-key="${label}"><dt>${label}</dt><dd>${printable(value)}</dd></div>`;
+  return html`<dl>${rows.map(fact)}</dl>`;
+}
+
+/** The answer opens at the element `results`, which on a phone is far down the page. */
+export function filterForm(results: string, button: string, boxes: Content[]): Markup {
+  return html`<form action="${results}" role="search" autocomplete="off">${boxes}<button>${button}</button></form>`;
+}
+
+export function textBox(label: string, name: string, query: Query, placeholder = ''): Markup {
+  return html`<label>${label} <input name="${name}" value="${query[name]}" size="14" placeholder="${placeholder}" autocapitalize="off"></label>`;
+}
+
+export function choiceBox(label: string, name: string, query: Query, choices: readonly string[]): Markup {
+  const option = (choice: string): Markup => html`<option ${choice === query[name] ? 'selected' : ''}>${choice}</option>`;
+  return html`<label>${label} <select name="${name}"><option value="">any</option>${choices.map(option)}</select></label>`;
 }
 
 /** An SVG, because the content security policy allows no inline style. */
-export function meter(used: number, limit: number, judged = true): Content {
+export function meter(used: number, limit: number, isJudged = true): Content {
   if (!(limit > 0 && limit < Infinity)) {
     return undefined;
   }
   const percent = Math.round((used / limit) * 100);
-  const level = !judged ? '' : percent > 100 ? 'critical' : percent >= 80 ? 'warning' : 'ok';
-  return html`<span class="meter ${level}"><svg viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true"><rect width="${Math.min(100, percent)}" height="1"/></svg>${percent}%</span>`;
+  return html`<span class="meter ${isJudged ? levelAt(percent) : ''}"><svg viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true"><rect width="${Math.min(100, percent)}" height="1"/></svg>${percent}%</span>`;
 }
 
-export function badge(text: string, level = ''): Markup {
-  return html`<span class="badge ${level}">${text}</span>`;
+export function badge(text: string, level: Level = ''): Markup {
+  return html`<span class="badge ${level}">${printable(text)}</span>`;
 }
 
-export function address(path: string, query: Record<string, string | undefined>): string {
-  const given = Object.entries(query).filter((entry): entry is [string, string] => Boolean(entry[1]));
-  return given.length > 0 ? `${path}?${new URLSearchParams(given).toString()}` : path;
+export function link(text: string, href: string): Markup {
+  return html`<a href="${href}">${printable(text)}</a>`;
 }
 
-/** Tells apart tasks that have one name, without a request ever holding a path. */
-export function fingerprint(path: string): string {
-  return createHash('sha256').update(printable(path)).digest('hex').slice(0, 8);
+export function taskLink(name: string, key: TaskKey): Markup {
+  return link(name, address('/task', queryOf(key)));
 }
 
-export function taskLink(task: string, path = ''): Markup {
-  return html`<a href="${address('/task', { id: printable(task), at: fingerprint(path) })}">${printable(task)}</a>`;
+export function reason(text: string): Markup {
+  return html`<p class="reason sentence">${printable(text)}</p>`;
 }
 
 export function time(iso: string | null | undefined): Content {
-  return iso ? html`<time datetime="${iso}">${formatTime(Date.parse(iso))}</time>` : undefined;
+  const ms = Date.parse(iso ?? '');
+  return Number.isNaN(ms) ? undefined : html`<time datetime="${iso}">${formatTime(ms)}</time>`;
 }
 
-export function eventTable(events: AgentEvent[]): Markup {
-  const level = (type: string): string =>
-    /killed|unkillable|error|pressure/.test(type) ? 'critical' : /warned|trimmed|evicted/.test(type) ? 'warning' : '';
-  const rows = events
-    .toReversed()
-    .map(({ time: at, type, dryRun, task, path, freedBytes, reason }) => [
-      time(at),
-      badge(dryRun ? `${type} (dry run)` : type, level(type)),
-      task === undefined ? path : taskLink(task, path),
-      freedBytes === undefined ? '' : formatBytes(freedBytes),
-      html`<span class="prose">${printable(reason)}</span>`,
-    ]);
-  return rows.length > 0
-    ? table('Events', ['When', 'Event', 'Task', '>Freed', 'Why'], rows)
-    : html`<p class="muted">None.</p>`;
+function levelAt(percent: number): Level {
+  if (percent > 100) {
+    return 'critical';
+  }
+  return percent >= 80 ? 'warning' : 'ok';
 }

@@ -1,64 +1,91 @@
 import { html } from 'hono/html';
-import { readJournal } from '../events/journal.js';
-import type { AgentEvent } from '../model/event.js';
-import { healthOf } from '../reports/health.js';
+import { within } from '../linux/deadline.js';
+import { bytesOf } from '../policy/sizes.js';
+import { type Health, healthOf } from '../reports/health.js';
 import { type DiskReport, type NodeReport, reportNode } from '../reports/status.js';
 import type { Survey } from '../reports/survey.js';
-import { count, formatBytes } from '../text/format.js';
+import { count, formatBytes, formatDuration } from '../text/format.js';
 import { printable } from '../text/printable.js';
-import type { Query } from './app.js';
 import { chart } from './chart.js';
-import { address, badge, eventTable, layout, type Markup, meter, table } from './markup.js';
-import { taskFilter, taskList } from './task-list.js';
+import { eventTable } from './event-table.js';
+import type { Query } from './links.js';
+import { type Column, layout, link, type Markup, meter, reason, table } from './markup.js';
+import { forEachTask } from './requested-task.js';
+import type { PassedSurvey, Sources } from './sources.js';
+import { taskSection, tasksAddress } from './task-list.js';
 import type { Timeline } from './timeline.js';
 
-const [USERS_SHOWN, EVENTS_SHOWN] = [6, 12];
+const USERS_SHOWN = 6;
+const RECALL_WITHIN_MS = 1000;
+const USER_COLUMNS: Column[] = [
+  { label: 'User', kind: 'name' },
+  { label: 'Tasks', kind: 'number' },
+  { label: 'Logs', kind: 'number' },
+  { label: 'Share' },
+];
+const STUCK = 'the passes or the guard are stuck, so limits may not be enforced; see "journalctl -u tasklogs"';
 
-export async function overviewPage(
-  survey: Survey & { passedAtMs: number },
-  timeline: Timeline,
-  query: Query,
-): Promise<Markup> {
-  const node = reportNode(survey);
-  const { status, reasons } = healthOf(survey.agent);
-  const limit = node.limitBytes < Infinity ? ` of ${formatBytes(node.limitBytes)}` : '';
-  const events: AgentEvent[] = [];
-  for await (const event of readJournal(survey.config.stateDir, { lastBytes: 32_768 })) {
-    events.push(event);
-  }
+export async function overviewPage(survey: PassedSurvey, sources: Sources, query: Query): Promise<Markup> {
+  const { journal, recent, timeline } = sources;
+  await within(
+    RECALL_WITHIN_MS,
+    journal.run(() => recent.recall(survey.config.stateDir)),
+  );
+  // It would add up the users in one go, which holds the main thread when there are many tasks.
+  const node = reportNode({ ...survey, all: () => [] });
+  const health = healthOf(survey.agent);
+  const ageMs = Math.max(0, survey.nowMs - survey.passedAtMs);
   return layout(
     'Node',
-    html`<section id="summary" data-live>
-<h1>${badge(status, status)} Logs take ${formatBytes(node.usageBytes)}${limit} ${meter(node.usageBytes, node.limitBytes)}</h1>
-<p class="muted">${count(node.tasks, 'task')}, ${node.running} running.</p>
-${reasons.map((reason) => html`<p class="reason">${printable(reason)}</p>`)}
-</section>
+    html`${summary(node, sources.isLive() ? health : { status: 'critical', reasons: [STUCK, ...health.reasons] }, ageMs)}
 <div id="usage" class="cards" data-live>
 ${node.disks.map((disk) => diskCard(disk, timeline, survey.nowMs))}
-${usersCard(node)}
+${await usersCard(survey, node)}
 </div>
-<section><h2>Tasks</h2>${taskFilter(query)}<div id="tasks" data-live>${await taskList(survey, query)}</div></section>
-<section id="events" data-live><h2>Recent events</h2>${eventTable(events.slice(-EVENTS_SHOWN))}</section>`,
+<section id="events" data-live><h2>Recent events <a href="/events">All events</a></h2>${eventTable(recent.rows)}</section>
+${await taskSection(survey, recent, query)}`,
+    ageMs,
   );
 }
 
-function diskCard(disk: DiskReport, timeline: Timeline, nowMs: number): Markup {
-  const { path, usageBytes, totalBytes, freeBytes, floorBytes } = disk;
-  return html`<section class="disk"><h2>Disk of ${printable(path)}</h2>
-<p>Logs take <b>${formatBytes(usageBytes)}</b>. <b>${formatBytes(freeBytes)}</b> of ${formatBytes(totalBytes)} is free, and the floor is ${formatBytes(floorBytes)}.</p>
-<p><span class="muted">Filled toward the floor</span> ${meter(totalBytes - freeBytes, totalBytes - floorBytes)}</p>
-${chart(timeline.samples.get(path) ?? [], timeline.marks, nowMs)}
+function summary(node: NodeReport, { status, reasons }: Health, ageMs: number): Markup {
+  const limit = node.limitBytes < Infinity ? ` of ${formatBytes(node.limitBytes)}` : '';
+  const age = ageMs < 1000 ? 'just now' : `${formatDuration(ageMs)} ago`;
+  return html`<section id="summary" data-live>
+<h1><span id="health" class="badge ${status}">${status}</span><span>Logs take ${formatBytes(node.usageBytes)}${limit}</span>${meter(node.usageBytes, node.limitBytes)}</h1>
+<p class="muted">${count(node.tasks, 'task')}, ${node.running} running. <span class="age">Measured ${age}.</span></p>
+<div>${[...new Set([...reasons, ...node.problems])].map(reason)}</div>
 </section>`;
 }
 
-function usersCard({ users, usageBytes }: NodeReport): Markup {
-  const rows = users
-    .slice(0, USERS_SHOWN)
-    .map((user) => [
-      html`<a href="${address('/', { user: printable(user.user) })}">${printable(user.user)}</a>`,
-      user.tasks.toLocaleString('en-US'),
-      formatBytes(user.usageBytes),
-      meter(user.usageBytes, usageBytes, false),
-    ]);
-  return html`<section><h2>Largest users</h2>${table('Largest users', ['User', '>Tasks', '>Logs', 'Share'], rows)}</section>`;
+function diskCard(disk: DiskReport, { samples, marks }: Timeline, nowMs: number): Markup {
+  const { path, usageBytes, totalBytes, freeBytes, floorBytes } = disk;
+  const floor = floorBytes > 0 ? `, and the floor is ${formatBytes(floorBytes)}` : '';
+  return html`<section class="disk" data-key="${printable(path)}"><h2>Disk of ${printable(path)}</h2>
+<p>Logs take <b>${formatBytes(usageBytes)}</b>. <b>${formatBytes(freeBytes)}</b> of ${formatBytes(totalBytes)} is free${floor}.</p>
+<p><span class="muted">Filled${floor && ' toward the floor'}</span> ${meter(totalBytes - freeBytes, totalBytes - floorBytes)}</p>
+${chart(samples.get(path) ?? [], marks.get(path) ?? [], Math.max(nowMs, Date.now()))}
+</section>`;
+}
+
+async function usersCard(survey: Survey, node: NodeReport): Promise<Markup> {
+  const users = new Map<string, NodeReport['users'][number]>();
+  await forEachTask(survey, (task) => {
+    const sum = users.get(task.who.user) ?? { user: task.who.user, usageBytes: 0, tasks: 0 };
+    users.set(sum.user, sum);
+    sum.usageBytes += bytesOf(task);
+    sum.tasks++;
+  });
+  const largest = [...users.values()].sort((a, b) => b.usageBytes - a.usageBytes).slice(0, USERS_SHOWN);
+  const rows = largest.map(({ user, tasks, usageBytes }) => ({
+    key: user,
+    cells: [
+      user ? link(user, tasksAddress({ user: printable(user) })) : 'not known',
+      tasks.toLocaleString('en-US'),
+      formatBytes(usageBytes),
+      meter(usageBytes, node.usageBytes, false),
+    ],
+  }));
+  const list = rows.length > 0 ? table('Largest users', USER_COLUMNS, rows) : html`<p class="muted">None.</p>`;
+  return html`<section><h2>Largest users</h2>${list}</section>`;
 }

@@ -12,6 +12,8 @@ import type { Pass } from '../monitor/pass.js';
 import { surveyOf } from '../reports/survey.js';
 import type { StateWriter } from '../state/writer.js';
 import { createApp } from './app.js';
+import { JournalReads } from './journal-reads.js';
+import { RecentEvents } from './recent-events.js';
 import { Timeline } from './timeline.js';
 import { ADDRESS_FILE, Token } from './token.js';
 
@@ -31,6 +33,8 @@ export class Site {
   address = '';
   private readonly token = new Token();
   private readonly timeline = new Timeline();
+  private readonly journal = new JournalReads();
+  private readonly recent = new RecentEvents();
   private readonly server: Server;
   private passedAtMs: number | undefined;
 
@@ -42,6 +46,8 @@ export class Site {
     const app = createApp({
       token: this.token,
       timeline: this.timeline,
+      journal: this.journal,
+      recent: this.recent,
       isLive: () => vitals.isLive(),
       isReady: () => vitals.isReady() && this.passedAtMs !== undefined,
       survey: () => (this.passedAtMs === undefined ? undefined : { ...surveyOf(agent), passedAtMs: this.passedAtMs }),
@@ -78,7 +84,8 @@ export class Site {
 
   onEvent(event: AgentEvent): void {
     this.metrics.onEvent(event);
-    this.timeline.mark(event);
+    this.recent.add(event);
+    this.timeline.note(event, this.agent);
   }
 
   onPass({ nowMs, dryRun, failures, pressure }: Pass, durationMs: number): void {

@@ -1,0 +1,124 @@
+// The scrolling box. It holds a few thousand lines around the reader's place, and never moves those that are in view.
+import { rowElement } from './log-rows.js';
+import { element } from './words.js';
+
+const MAX_ROWS = 4000;
+/** More is loaded when the reader comes within so many boxes' heights of an edge. */
+const NEAR_SCREENS = 2;
+
+export class LogPane {
+  /** The server's windows, in order, each with its element. */
+  blocks = [];
+  #unfinished = { json: undefined, box: element('div') };
+
+  constructor(box) {
+    this.box = box;
+  }
+
+  get first() {
+    return this.blocks[0];
+  }
+
+  get last() {
+    return this.blocks.at(-1);
+  }
+
+  get hasUnfinished() {
+    return this.#unfinished.json !== undefined;
+  }
+
+  get isNearTop() {
+    return this.box.scrollTop < NEAR_SCREENS * this.box.clientHeight;
+  }
+
+  get isNearBottom() {
+    return this.pixelsBelow < NEAR_SCREENS * this.box.clientHeight;
+  }
+
+  get pixelsBelow() {
+    return this.box.scrollHeight - this.box.scrollTop - this.box.clientHeight;
+  }
+
+  replace(view) {
+    this.blocks = [];
+    this.#showUnfinished({});
+    this.box.replaceChildren(this.#unfinished.box);
+    this.append(view);
+  }
+
+  append(view) {
+    if (view.rows.length > 0 || this.blocks.length === 0) {
+      this.blocks.push(blockOf(view));
+      this.#unfinished.box.before(this.last.box);
+    }
+    this.#showUnfinished(view);
+    this.#keepingPlace(() => {
+      while (this.#canDrop(this.first)) {
+        this.blocks.shift().box.remove();
+      }
+    });
+  }
+
+  prepend(view) {
+    this.blocks.unshift(blockOf(view));
+    this.#keepingPlace(() => this.box.prepend(this.first.box));
+    while (this.#canDrop(this.last)) {
+      this.blocks.pop().box.remove();
+      this.#showUnfinished({});
+    }
+  }
+
+  /** Marks the row that starts at an offset, or the one that holds it. */
+  mark(at) {
+    this.box.querySelector('.target')?.classList.remove('target');
+    const row = [...this.box.querySelectorAll('[data-at]')].findLast(({ dataset }) => Number(dataset.at) <= at);
+    row?.classList.add('target');
+    return row;
+  }
+
+  reveal(row) {
+    this.box.scrollTop = row.offsetTop - this.box.clientHeight / 3;
+  }
+
+  /** The offset of the first row in view. */
+  offsetInView() {
+    const isBelowTop = (one) => one.offsetTop + one.offsetHeight > this.box.scrollTop;
+    const block = [...this.box.children].find(isBelowTop);
+    return Number([...(block?.children ?? [])].find(isBelowTop)?.dataset.at ?? 0);
+  }
+
+  #showUnfinished({ unfinished, bookmark }) {
+    const json = JSON.stringify(unfinished);
+    if (json !== this.#unfinished.json) {
+      this.#unfinished.json = json;
+      this.#unfinished.box.replaceChildren(unfinished ? rowElement(unfinished, bookmark) : '');
+    }
+  }
+
+  #keepingPlace(changeAbove) {
+    const { scrollTop } = this.box;
+    const top = this.#unfinished.box.offsetTop;
+    changeAbove();
+    const movedBy = this.#unfinished.box.offsetTop - top;
+    if (movedBy !== 0) {
+      this.box.scrollTop = scrollTop + movedBy;
+    }
+  }
+
+  /** A window of long lines has few rows, but weighs as much as any. */
+  #canDrop(block) {
+    if (this.blocks.length < 2 || this.blocks.reduce((sum, { weight }) => sum + weight, 0) <= MAX_ROWS) {
+      return false;
+    }
+    const view = this.box.getBoundingClientRect();
+    const { top, bottom } = block.box.getBoundingClientRect();
+    const isFar = Math.max(view.top - bottom, top - view.bottom) > 2 * NEAR_SCREENS * view.height;
+    const selection = getSelection();
+    return isFar && (selection.isCollapsed || !selection.containsNode(block.box, true));
+  }
+}
+
+function blockOf({ start, end, rows, bookmark }) {
+  const box = element('div', {}, ...rows.map((row) => rowElement(row, bookmark)));
+  return { start, end, bookmark, box, weight: Math.max(rows.length, box.textContent.length / 100) };
+}

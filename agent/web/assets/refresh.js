@@ -1,0 +1,86 @@
+// Keeps the parts of a page that the server marks as live up to date, and says so when it cannot.
+import { heldElement, morph } from './morph.js';
+import { byId, formatAge, setText } from './words.js';
+
+const REFRESH_MS = 3000;
+const ANSWER_WITHIN_MS = 6000;
+const GIVE_UP_MS = 30_000;
+/** A page that is slow to make is asked for less often, so that it takes at most this share of the daemon's time. */
+const MOST_SHARE = 0.2;
+const LONGEST_WAIT_MS = 10_000;
+const TROUBLES = {
+  hung: 'The daemon is not answering: it hangs, or the connection to it does. On the node, run "tasklogs health" and "systemctl status tasklogs".',
+  unreachable:
+    'The daemon cannot be reached: it has stopped, or the tunnel to it is down. On the node, run "systemctl status tasklogs".',
+  restarted:
+    'The daemon has been restarted, and has a new token. Run "sudo tasklogs ui" on the node, and open the address that it prints in this browser. This page will then go on.',
+};
+
+let measuredAtMs = Date.now() - Number(byId('main').dataset.ageMs);
+
+export function keepFresh() {
+  const turn = async () => {
+    const startMs = performance.now();
+    if (!document.hidden) {
+      const overdue = setTimeout(showTrouble, ANSWER_WITHIN_MS, TROUBLES.hung);
+      showTrouble(await refresh().catch((error) => TROUBLES[error.name === 'TimeoutError' ? 'hung' : 'unreachable']));
+      clearTimeout(overdue);
+    }
+    const tookMs = performance.now() - startMs;
+    setTimeout(turn, Math.min(LONGEST_WAIT_MS, Math.max(REFRESH_MS, tookMs / MOST_SHARE)));
+  };
+  setTimeout(turn, REFRESH_MS);
+  setInterval(showAge, 1000);
+}
+
+/** Returns what is wrong, if anything is. */
+async function refresh() {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+  const fresh = new DOMParser().parseFromString(await response.text(), 'text/html');
+  if (byId('sign-in') || byId('notice')) {
+    const isStillWaiting = response.status === 401 ? byId('sign-in') : fresh.querySelector('#notice[data-live]');
+    return isStillWaiting ? undefined : location.reload();
+  }
+  if (response.status === 401) {
+    return TROUBLES.restarted;
+  }
+  if (!response.ok) {
+    return fresh.querySelector('h1')?.textContent ?? `The daemon answered with status ${response.status}.`;
+  }
+  measuredAtMs = Date.now() - Number(fresh.getElementById('main').dataset.ageMs);
+  return update(fresh);
+}
+
+/** A part that has gone stays as it is: the viewer may hold the last of a log. */
+function update(fresh) {
+  const held = heldElement();
+  const top = held?.getBoundingClientRect().top;
+  for (const next of fresh.querySelectorAll('[data-live]')) {
+    const part = byId(next.id);
+    if (part) {
+      morph(part, next);
+    } else if (!('optional' in next.dataset)) {
+      return location.reload();
+    }
+  }
+  if (held?.isConnected) {
+    scrollBy(0, held.getBoundingClientRect().top - top);
+  }
+  return undefined;
+}
+
+function showTrouble(trouble) {
+  const banner = byId('trouble');
+  banner.hidden = trouble === undefined;
+  document.body.classList.toggle('stale', !banner.hidden);
+  setText(banner.firstElementChild, trouble ?? '');
+  if (trouble && byId('health')) {
+    Object.assign(byId('health'), { className: 'badge', textContent: 'unknown' });
+  }
+  showAge();
+}
+
+function showAge() {
+  const age = byId('sign-in') || byId('notice') ? '' : `The figures here are ${formatAge(Date.now() - measuredAtMs)} old.`;
+  setText(byId('trouble').lastElementChild, age);
+}

@@ -1,0 +1,59 @@
+import { html } from 'hono/html';
+import type { AgentEvent, EventType } from '../model/event.js';
+import { count, formatBytes, formatTime } from '../text/format.js';
+import { address } from './links.js';
+import { badge, type Column, type Content, type Level, link, type Markup, table, taskLink, time } from './markup.js';
+import type { EventRow } from './recent-events.js';
+
+const LEVELS: Partial<Record<EventType, Level>> = {
+  'task.killed': 'critical',
+  'task.unkillable': 'critical',
+  'agent.error': 'critical',
+  'node.pressure': 'critical',
+  'disk.stalled': 'critical',
+  'task.warned': 'warning',
+  'task.trimmed': 'warning',
+  'logs.evicted': 'warning',
+  'agent.paused': 'warning',
+};
+const WHAT: Column[] = [{ label: 'When' }, { label: 'Event' }];
+const WHOSE: Column[] = [{ label: 'About', kind: 'name' }, { label: 'User' }, { label: 'Job' }];
+const WHY: Column[] = [
+  { label: 'Freed', kind: 'number' },
+  { label: 'Why', kind: 'prose' },
+];
+
+/** With `isOneTasks`, the rows do not say whose they are. */
+export function eventTable(rows: readonly EventRow[], isOneTasks = false): Markup {
+  if (rows.length === 0) {
+    return html`<p class="muted">None.</p>`;
+  }
+  const cellsOf = (row: EventRow): Content[] => {
+    const { time: at, type, dryRun, reason } = row.last;
+    return [
+      time(at),
+      badge(dryRun ? `${type} (dry run)` : type, LEVELS[type]),
+      ...(isOneTasks ? [] : whose(row)),
+      row.freedBytes === undefined ? undefined : formatBytes(row.freedBytes),
+      row.count > 1 ? `since ${formatTime(Date.parse(row.firstTime))}; the last: ${reason}` : reason,
+    ];
+  };
+  return table(
+    'Events',
+    [...WHAT, ...(isOneTasks ? [] : WHOSE), ...WHY],
+    rows.map((row) => ({ key: row.key, cells: cellsOf(row) })),
+  );
+}
+
+function whose({ last, count: events, firstTime }: EventRow): Content[] {
+  if (events === 1) {
+    return [subjectOf(last), last.user, last.job];
+  }
+  // A task is removed once, but may be cut or trimmed again and again.
+  const noun = last.type === 'logs.evicted' || last.type === 'logs.retired' ? 'task' : 'time';
+  return [link(count(events, noun), address('/events', { type: last.type, since: firstTime })), undefined, undefined];
+}
+
+function subjectOf({ task, path, born }: AgentEvent): Content {
+  return task === undefined || path === undefined ? (task ?? path) : taskLink(task, { path, born });
+}

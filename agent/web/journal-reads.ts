@@ -1,0 +1,27 @@
+import { within } from '../linux/deadline.js';
+
+const ANSWER_WITHIN_MS = 4000;
+
+export const NO_JOURNAL = 'The journal cannot be read in time: the disk of stateDir is slow, or does not answer.';
+
+/** One at a time. A read on a hung disk keeps one of Node's four file threads, which hooks and the journal need too. */
+export class JournalReads {
+  private queue: Promise<unknown> = Promise.resolve();
+  private overdue = 0;
+
+  /** Undefined if it takes too long, and at once while an earlier read is still doing so. */
+  async run<Result extends object>(read: () => Promise<Result>): Promise<Result | undefined> {
+    if (this.overdue > 0) {
+      return undefined;
+    }
+    const work = this.queue.then(read);
+    const ended = work.catch(() => undefined);
+    this.queue = ended;
+    const result = await within(ANSWER_WITHIN_MS, work);
+    if (!result) {
+      this.overdue++;
+      void ended.then(() => this.overdue--);
+    }
+    return result;
+  }
+}

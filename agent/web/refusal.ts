@@ -1,0 +1,9 @@
+/** A request that cannot be served, and why, for the person who made it. */
+export class Refusal extends Error {
+  constructor(
+    readonly status: 400 | 404 | 409 | 429 | 503,
+    message: string,
+  ) {
+    super(message);
+  }
+}
