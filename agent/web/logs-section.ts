@@ -35,7 +35,7 @@ export async function logsSection(survey: Survey, match: Match, query: Query): P
 <div id="logs" data-live>${attempts}${logList(logs, name, key)}</div>
 <div class="reader">
 <div class="controls">
-<form id="search" role="search" autocomplete="off">
+<form id="search" method="dialog" role="search" autocomplete="off">
 <input type="search" name="text" aria-label="Search the whole log" placeholder="Search the whole log" maxlength="256" required>
 <label><input type="checkbox" name="matchCase"> Match case</label><button>Search</button>
 </form>

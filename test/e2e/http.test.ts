@@ -16,7 +16,7 @@ async function site(settings = {}, arrange = (box) => box) {
   return { box, daemon, token, get };
 }
 
-test('only metrics and probes need no token, and the token is traded for a cookie', async () => {
+test('only metrics, probes and assets need no token, and the token is traded for a cookie', async () => {
   const { box, daemon, token } = await site();
   const status = async (path: string, headers = {}) =>
     (await fetch(daemon.address + path, { headers, redirect: 'manual' })).status;
@@ -26,9 +26,12 @@ test('only metrics and probes need no token, and the token is traded for a cooki
   for (const path of [
     '/',
     '/task?id=t',
-    '/log?id=t',
+    '/log',
     '/history',
-    '/site.js',
+    '/events',
+    '/log/search',
+    '/log/download',
+    '/job/file',
     '/nothing',
     '/?token=wrong',
     '/?token=',
@@ -36,7 +39,8 @@ test('only metrics and probes need no token, and the token is traded for a cooki
     expect(await status(path)).toBe(401);
   }
   const { headers } = await fetch(`${daemon.address}/?token=${token}`, { redirect: 'manual' });
-  expect([headers.get('location'), headers.get('set-cookie')]).toEqual(['/', expect.stringContaining('HttpOnly')]);
+  expect(headers.get('location')).toBe('/');
+  expect(headers.get('set-cookie')).toContain('HttpOnly');
   expect(headers.get('content-security-policy')).toContain("default-src 'none'");
   expect(await status('/', { cookie: headers.get('set-cookie').split(';')[0] })).toBe(200);
   expect([box.mode('../.tasklogs/ui-address'), daemon.stdout.includes(token)]).toEqual([0o600, false]);
@@ -64,46 +68,72 @@ test('metrics count kills and freed bytes, name no task, and satisfy promtool', 
   }
 });
 
-test('a request reaches only logs, never a path or a link', async () => {
+test('a request reaches only logs, never another file or a link', async () => {
   const { box, get } = await site({}, (one) =>
     fs.symlinkSync(one.file, `${one.write('t', { stdout: 'hello\n', 'keys.txt': 'x' })}/stderr`),
   );
-  expect(await (await get('/log?id=t&log=stdout')).json()).toEqual({
-    start: 0,
-    end: 6,
+  const task = `path=${box.path('t')}`;
+  expect(await (await get(`/log?${task}&log=stdout`)).json()).toMatchObject({
     length: 6,
-    pieces: [{ text: 'hello\n' }],
+    rows: [{ at: 0, spans: [{ text: 'hello' }] }],
   });
-  for (const query of [
-    'id=t&log=stderr',
-    'id=t&log=keys.txt',
-    'id=t&log=../../agent.config.json',
-    `id=t&log=${box.file}`,
-    `id=${box.path('t')}`,
-    'id=..',
+  const wrong = [
+    `${task}&log=stderr`,
+    `${task}&log=keys.txt`,
+    `${task}&log=../../agent.config.json`,
+    `${task}&log=${box.file}`,
+    `${task}&born=1`,
+    `path=${box.dir}&log=agent.config.json`,
+    `path=${box.root}/..&log=agent.config.json`,
     '',
-  ]) {
-    expect([query, (await get(`/log?${query}`)).status]).toEqual([query, 404]);
+  ];
+  for (const query of wrong) {
+    expect((await get(`/log?${query}`)).status, query).toBe(404);
+    expect((await get(`/log/download?${query}`)).status, query).toBe(404);
+  }
+  expect((await get(`/log?${task}&from=-1`)).status).toBe(400);
+  expect((await get(`/log/search?${task}&text=`)).status).toBe(400);
+  expect(await (await get('/events?since=soon')).text()).toMatch(/Since: .*soon/);
+  expect(await (await get('/task?id=t')).text()).toContain('id="viewer"');
+});
+
+test('signing in leads only to a page of this site, whatever a cookie says', async () => {
+  const { daemon, token } = await site();
+  const { port } = new URL(daemon.address);
+  for (const wanted of ['//127.0.0.1:1/x', '/\\127.0.0.1:1/x', 'http://127.0.0.1:1//x', '/.//x']) {
+    const headers = { cookie: `tasklogs-wanted-${port}=${encodeURIComponent(wanted)}` };
+    const answer = await fetch(`${daemon.address}/?token=${token}`, { headers, redirect: 'manual' });
+    expect(answer.headers.get('location'), wanted).toBe('/x');
   }
 });
 
-test('windows of a log join up exactly, forward and backward', async () => {
-  const text = lines(30_000, '😀é');
-  const { get } = await site({}, (one) => one.write('t', { stdout: text }));
-  const view = async (range: string) => (await get(`/log?id=t&${range}`)).json();
-  let [forward, backward] = ['', ''];
-  for (let one = { end: 0, length: 1, pieces: [] }; one.end < one.length; forward += one.pieces[0].text) {
-    one = await view(`from=${one.end}`);
-  }
-  for (let one = { start: 1e9, pieces: [] }; one.start > 0; backward = one.pieces[0].text + backward) {
-    one = await view(`to=${one.start}`);
-  }
-  expect([forward === text, backward === text]).toEqual([true, true]);
+test('downloads that wait for their clients are few, hold up nothing else, and end when the clients go', async () => {
+  const settings = { task: { fileLimit: 'off', retainSize: 'off' } };
+  const { box, get } = await site(settings, (one) => one.write('t', { stdout: Buffer.alloc(48 * MiB, 'text\n') }));
+  const task = `path=${box.path('t')}`;
+  const waiting = await Promise.all([1, 2, 3, 4].map(() => get(`/log/download?${task}`)));
+  expect((await get(`/log/search?${task}&text=x`)).status).toBe(429);
+  expect((await get(`/log?${task}`)).status).toBe(200);
+  await Promise.all(waiting.map(({ body }) => body.cancel()));
+  const download = await until(() => get(`/log/download?${task}`).then((answer) => answer.ok && answer));
+  fs.renameSync(box.path('t/stdout'), box.path('t/stdout.1'));
+  await expect(download.arrayBuffer()).rejects.toThrow();
+});
+
+test('ui says when no daemon runs, also after one was killed', async () => {
+  const box = sandbox({ http: { listen: 0 } });
+  const noDaemon = { status: 1, stdout: '', stderr: expect.stringContaining('no daemon is running') };
+  expect(box.cli('ui')).toMatchObject(noDaemon);
+  const daemon = await box.daemon();
+  await until(() => box.exists('../.tasklogs/ui-address'));
+  daemon.child.kill('SIGKILL');
+  await daemon.exit;
+  expect(box.cli('ui')).toMatchObject(noDaemon);
 });
 
 test('clients that hang on, or never read, do not keep the guard from killing', async () => {
   const { box, daemon, token } = await site({}, (one) => one.write('t', { stdout: lines(99_999) }));
-  const request = `GET /log?id=t HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer ${token}\r\n\r\n`;
+  const request = `GET /log?path=${box.path('t')} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer ${token}\r\n\r\n`;
   const sockets = Array.from({ length: 300 }, () =>
     net
       .connect(Number(new URL(daemon.address).port), '127.0.0.1')

@@ -1,4 +1,5 @@
 import { keepFresh } from './refresh.js';
+import { startViewer } from './viewer.js';
 
 // Going back, a browser may show the boxes as they were left, over rows that were filtered by what they held before.
 addEventListener('pageshow', () => {
@@ -8,7 +9,6 @@ addEventListener('pageshow', () => {
 });
 
 if (document.getElementById('viewer')) {
-  const { startViewer } = await import('./viewer.js');
   startViewer();
 }
 if (document.querySelector('[data-live]')) {

@@ -1,0 +1,104 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import type { Range } from '../../agent/model/file.js';
+import { type Log, MAX_LINE_BYTES } from '../../agent/reports/log-lines.js';
+import { needleOf, searchStep } from '../../agent/reports/log-search.js';
+import { type Row, unfold, windowOf } from '../../agent/reports/log-window.js';
+import { lines } from '../support/sandbox.js';
+
+/** A number is a hole of so many bytes. */
+function logOf(...parts: (string | Buffer | number)[]): Log {
+  const buffers = parts.map((part) => (typeof part === 'number' ? Buffer.alloc(part) : Buffer.from(part)));
+  const bytes = Buffer.concat(buffers);
+  const extents: Range[] = [];
+  let start = 0;
+  buffers.forEach(({ length }, position) => {
+    if (typeof parts[position] !== 'number') {
+      extents.push({ start, end: start + length });
+    }
+    start += length;
+  });
+  const dataIn = (range: Range) =>
+    extents
+      .map((one) => ({ start: Math.max(one.start, range.start), end: Math.min(one.end, range.end) }))
+      .filter((one) => one.start < one.end);
+  return { start: 0, end: bytes.length, file: { read: (range) => bytes.subarray(range.start, range.end), dataIn } };
+}
+
+const textOf = (row: Row) => row.removedBytes ?? row.spans.map(({ text }) => text).join('');
+const shown = (log: Log, edge = {}) => windowOf(log, edge).rows.map(textOf);
+
+function hitsIn(log: Log, text: string, ignoreCase = false) {
+  const hits = [];
+  for (let from = 0; from < log.end; ) {
+    const step = searchStep(log, needleOf(text, ignoreCase), { from, most: 3 });
+    hits.push(...step.hits);
+    from = step.end;
+  }
+  return hits;
+}
+
+test('windows join up exactly, forward and backward, whatever the lines and the hole', () => {
+  const run = fc.record({ count: fc.constantFrom(1, 2, 1500), width: fc.constantFrom(0, 1, 9, 300, 11_000) });
+  const linesOf = (runs) =>
+    runs.flatMap(({ count, width }) => Array(width > 9 ? Math.min(count, 40) : count).fill('😀é'.repeat(width)));
+  const side = fc.array(run, { minLength: 1, maxLength: 3 }).map(linesOf);
+  const property = fc.property(side, side, (head, tail) => {
+    const log = logOf(`${head.join('\n')}\n`, 8192, `${tail.join('\n')}\n`);
+    const whole = (row: Row) => (row.folded ? textOf(row) + unfold(log, row.folded).spans[0].text : textOf(row));
+    const forward = [];
+    for (let from = 0; from < log.end; ) {
+      const window = windowOf(log, { from });
+      forward.push(...window.rows.map(whole));
+      from = window.end;
+    }
+    const backward = [];
+    for (let to = log.end; to > 0; ) {
+      const window = windowOf(log, { to });
+      backward.unshift(...window.rows.map(whole));
+      to = window.start;
+    }
+    expect(forward).toEqual([...head, 8192, ...tail]);
+    expect(backward).toEqual(forward);
+  });
+  fc.assert(property, { numRuns: 25 });
+});
+
+test('a hole is given whole, from wherever in it a window starts', () => {
+  const log = logOf('head\n', 3_000_000, 'tail\n');
+  expect(shown(log, { from: 2_900_000 })).toEqual([3_000_000, 'tail']);
+  expect(shown(log, { to: 2_900_000 })).toEqual(['head', 3_000_000]);
+});
+
+test.each([
+  ['Windows line ends', 'a\r\n', 'a'],
+  ['a bar that is wiped at its end', '1%\r99%\r   \r\x1b[K\n', '99%'],
+  ['a bar drawn with backspaces', 'got 10%\b\b\b99%\n', 'got 99%'],
+  ['titles, links and cursor moves', '\x1b]0;title\x07\x1b]8;;http://a\x1b\\b\x1b]8;;\x1b\\\x1b[2A\x1b(Bc\n', 'bc'],
+  ['an escape that is no code', 'a\x1b[\u00e9 b\u202e\n', 'a\\x1B[\u00e9 b\\u202E'],
+  ['bytes that are not UTF-8', Buffer.from([0x61, 0xff, 0x62, 0x0a]), 'a\ufffdb'],
+])('%s', (_, line, expected) => {
+  expect(shown(logOf(line))).toEqual([expected]);
+});
+
+test.each([
+  ['half a character', Buffer.from('ab日').subarray(0, -1)],
+  ['half a colour code', 'ab\x1b[3'],
+  ['the zeros of a mapped file', 'ab\0\0\0'],
+])('a last line is shown without %s, and is read again', (_, line) => {
+  const window = windowOf(logOf(Buffer.concat([Buffer.from('one\n'), Buffer.from(line)])), {});
+  expect(textOf(window.unfinished)).toBe('ab');
+  expect(window.end).toBe(4);
+});
+
+test('a search takes its text literally, sees through colours, and can ignore case', () => {
+  const log = logOf(`${lines(9000)}İİ \x1b[31mÉCHEC\x1b[0m: (a+)+$ here\n`, 4096, 'échec: last');
+  expect(hitsIn(log, '(a+)+$')).toMatchObject([{ before: 'İİ ÉCHEC: ', match: '(a+)+$', after: ' here' }]);
+  expect(hitsIn(log, 'échec: ', true).map(({ match }) => match)).toEqual(['ÉCHEC: ', 'échec: ']);
+  expect(hitsIn(log, 'line 899')).toHaveLength(11);
+  expect(hitsIn(log, '.*')).toEqual([]);
+});
+
+test('a text is found where an endless line is broken', () => {
+  expect(hitsIn(logOf(`${'x'.repeat(MAX_LINE_BYTES - 3)}needle${'x'.repeat(99)}`), 'needle')).toHaveLength(1);
+});
