@@ -94,7 +94,7 @@ test('a stack trace in 20 MiB of a YARN log on the second disk is found, linked,
   await openTask(container(1));
   await page.getByLabel('Search the whole log').fill('illegalstate');
   await page.keyboard.press('Enter');
-  await soon(() => text('#progress')).toMatch(/^1 line in all 20(\.\d)? MiB/);
+  await soon(() => text('#progress')).toMatch(/^1 line in all 21\.4 MiB/);
   await soon(() => text('.target')).toBe(listOf(trace)[0]);
   expect((await rows()).join('\n')).toContain(`orders 124999\n${trace}${info} items 0`);
   await look(page, 'search');

@@ -5,7 +5,7 @@ import { addressOf, fileOf, isPlainClick, lineAddress, request } from './log-sou
 import { byId, element, formatBytes, setText } from './words.js';
 
 const POLL_MS = { running: 500, finished: 3000 };
-/** Following skips ahead when it is this far behind. Scrolling up still shows every line. */
+/** Following skips ahead when this much has yet to be shown. Scrolling up still shows every line. */
 const MAX_BEHIND_BYTES = 2 * 2 ** 20;
 const AT_BOTTOM_PIXELS = 8;
 const CHANGES = {
@@ -202,17 +202,22 @@ class Viewer {
       return false;
     }
     const isTrimmed = view.holeBytes > this.status.holeBytes;
-    const isFarBehind = this.follow.checked && view.length - view.end > MAX_BEHIND_BYTES;
+    const isTooFast = this.follow.checked && this.isFarBehind(view);
     this.status = view;
     if (isTrimmed) {
       this.say(`This log was trimmed: ${formatBytes(view.holeBytes)} of it has been removed in all.`);
-    } else if (isFarBehind && view.holeBytes === 0) {
+    } else if (isTooFast && view.holeBytes === 0) {
       this.say('This log grew faster than it could be shown, so the view skipped ahead. Scrolling up shows every line.');
     }
-    if (this.follow.checked && (isTrimmed || isFarBehind)) {
+    if (this.follow.checked && (isTrimmed || isTooFast)) {
       this.wanted = { end: true };
     }
     return !this.wanted;
+  }
+
+  /** A last line that has not ended is shown already, however long it is. */
+  isFarBehind({ length }) {
+    return length - (this.pane.hasUnfinished ? this.status.length : this.pane.last.end) > MAX_BEHIND_BYTES;
   }
 
   /** Someone who is reading keeps the text that they have. Two files are never shown as one. */
