@@ -56,7 +56,7 @@ export function layout(title: string, body: Markup, ageMs = 0): Markup {
 export function messagePage(message: string, willPass = false): Markup {
   return layout(
     'Notice',
-    html`<section id="notice" ${willPass ? 'data-live' : ''}><h1 class="sentence">${printable(message)}</h1></section>`,
+    html`<section id="notice" ${willPass ? 'data-live' : ''}><h1>${sentence(message)}</h1></section>`,
   );
 }
 
@@ -118,7 +118,12 @@ export function taskLink(name: string, key: TaskKey): Markup {
 }
 
 export function reason(text: string): Markup {
-  return html`<p class="reason sentence">${printable(text)}</p>`;
+  return html`<p class="reason">${sentence(text)}</p>`;
+}
+
+/** With a capital, unless it starts with a name, such as `stdout` or a path. */
+export function sentence(text: string): string {
+  return printable(text).replace(/^(?:it|the|this|there|no|some|logs) /, (word) => word.charAt(0).toUpperCase() + word.slice(1));
 }
 
 export function time(iso: string | null | undefined): Content {

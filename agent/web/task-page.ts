@@ -11,7 +11,7 @@ import { eventTable } from './event-table.js';
 import { type JournalReads, NO_JOURNAL } from './journal-reads.js';
 import { keyIn, type Query } from './links.js';
 import { logsSection } from './logs-section.js';
-import { badge, type Column, facts, layout, type Markup, reason, table } from './markup.js';
+import { badge, type Column, facts, layout, type Markup, reason, sentence, table } from './markup.js';
 import { rowOf } from './recent-events.js';
 import { Refusal } from './refusal.js';
 import { requestedTask, taskCalled } from './requested-task.js';
@@ -39,7 +39,7 @@ export async function taskPage(survey: PassedSurvey, { journal, recent }: Source
     html`<section id="summary" data-live>
 <h1><span>${printable(name)}</span></h1>
 <p><span class="states">${match ? stateBadges(match.task, recent) : badge('gone')}</span> <span class="muted">${printable(whose.filter(Boolean).join(', '))}</span></p>
-<p id="headline" class="sentence">${printable(explanation.summary)}.</p>
+<p id="headline">${sentence(explanation.summary)}.</p>
 <div>${explanation.refusals.map(reason)}</div>
 </section>
 ${match && (await logsSection(survey, match, query))}
