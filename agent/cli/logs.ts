@@ -78,11 +78,7 @@ interface Followed {
   readonly file: string;
 }
 
-async function follow(
-  { surveyed, context, match, file }: Followed,
-  opened: OpenLog,
-  show: Show,
-): Promise<void> {
+async function follow({ surveyed, context, match, file }: Followed, opened: OpenLog, show: Show): Promise<void> {
   const { inventory } = surveyed.agent;
   let log = opened;
   let task: Task | undefined = match.task;

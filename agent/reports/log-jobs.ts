@@ -70,7 +70,14 @@ export const familiesJob = defineJob('find descendants', ({ processes }, seeds: 
 );
 
 /** The disk workers run these, and no others of this folder. */
-export const LOG_JOBS: Job<never, unknown>[] = [listLogsJob, logWindowJob, unfoldJob, searchLogJob, copyLogJob, familiesJob];
+export const LOG_JOBS: Job<never, unknown>[] = [
+  listLogsJob,
+  logWindowJob,
+  unfoldJob,
+  searchLogJob,
+  copyLogJob,
+  familiesJob,
+];
 
 function defineLogJob<Asked, Found extends { end: number }>(
   name: string,

@@ -29,7 +29,10 @@ export function admit(c: Context, token: Token): Response | Promise<Response> | 
   }
   c.header('www-authenticate', 'Bearer');
   if (!c.req.header('accept')?.includes('text/html')) {
-    return c.text('This page needs its token. Run "tasklogs ui" on the node, and open the address that it prints.\n', 401);
+    return c.text(
+      'This page needs its token. Run "tasklogs ui" on the node, and open the address that it prints.\n',
+      401,
+    );
   }
   if (here.length <= MAX_REMEMBERED_LENGTH) {
     setCookie(c, wantedCookie, here, { ...COOKIE, maxAge: REMEMBER_S });

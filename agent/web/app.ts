@@ -92,7 +92,10 @@ function addGuardedRoutes(app: Hono, sources: Sources): void {
   const stream = async (c: Context, chunks: AsyncGenerator<Uint8Array>, saveAs?: string): Promise<Response> => {
     const body = await streams.start(chunks, c.req.raw);
     c.header('content-disposition', saveAs && attachment(saveAs));
-    return c.newResponse(body, 200, { 'content-type': saveAs ? 'application/octet-stream' : TEXT, 'transfer-encoding': 'chunked' });
+    return c.newResponse(body, 200, {
+      'content-type': saveAs ? 'application/octet-stream' : TEXT,
+      'transfer-encoding': 'chunked',
+    });
   };
 
   page('/', (query) => overviewPage(surveyed(), sources, query));

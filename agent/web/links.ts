@@ -26,5 +26,7 @@ export function keyIn({ path, born }: Query): TaskKey | undefined {
 
 /** Only the boxes that were filled, without the spaces that came with a paste. */
 export function filledIn(query: Query): Query {
-  return Object.fromEntries(Object.entries(query).flatMap(([name, value]) => (value?.trim() ? [[name, value.trim()]] : [])));
+  return Object.fromEntries(
+    Object.entries(query).flatMap(([name, value]) => (value?.trim() ? [[name, value.trim()]] : [])),
+  );
 }

@@ -92,7 +92,8 @@ export function textBox(label: string, name: string, query: Query, placeholder =
 }
 
 export function choiceBox(label: string, name: string, query: Query, choices: readonly string[]): Markup {
-  const option = (choice: string): Markup => html`<option ${choice === query[name] ? 'selected' : ''}>${choice}</option>`;
+  const option = (choice: string): Markup =>
+    html`<option ${choice === query[name] ? 'selected' : ''}>${choice}</option>`;
   return html`<label>${label} <select name="${name}"><option value="">any</option>${choices.map(option)}</select></label>`;
 }
 
@@ -123,7 +124,10 @@ export function reason(text: string): Markup {
 
 /** With a capital, unless it starts with a name, such as `stdout` or a path. */
 export function sentence(text: string): string {
-  return printable(text).replace(/^(?:it|the|this|there|no|some|logs) /, (word) => word.charAt(0).toUpperCase() + word.slice(1));
+  return printable(text).replace(
+    /^(?:it|the|this|there|no|some|logs) /,
+    (word) => word.charAt(0).toUpperCase() + word.slice(1),
+  );
 }
 
 export function time(iso: string | null | undefined): Content {

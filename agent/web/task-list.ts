@@ -54,7 +54,9 @@ export async function taskSection(survey: Survey, recent: RecentEvents, given: Q
     textBox('Job', 'job', query),
     textBox('User', 'user', query),
     choiceBox('State', 'state', query, STATES),
-    ...['sort', 'reverse'].map((name) => query[name] && html`<input type="hidden" name="${name}" value="${query[name]}">`),
+    ...['sort', 'reverse'].map(
+      (name) => query[name] && html`<input type="hidden" name="${name}" value="${query[name]}">`,
+    ),
   ]);
   const list =
     rows.length > 0

@@ -1,16 +1,16 @@
 /** The last hours of each disk, for the chart. It is in memory only, and starts anew with the daemon. */
 import type { AgentEvent } from '../model/event.js';
-import type { Disk, Snapshot } from '../model/snapshot.js';
-import type { Task } from '../model/task.js';
+import type { Disk } from '../model/snapshot.js';
 import type { Agent } from '../monitor/agent.js';
 import { logsOn } from '../policy/shortage.js';
 import { bytesOf } from '../policy/sizes.js';
-import { surveyOf } from '../reports/survey.js';
+import { type Survey, surveyOf } from '../reports/survey.js';
 import { taskAt } from './requested-task.js';
 
 const SPAN_MS = 6 * 3_600_000;
 const MAX_SAMPLES = 720;
 const MAX_MARKS = 400;
+const MAX_SIGHTINGS = 200;
 /** Events closer together than this are one mark. */
 const MARK_GAP_MS = 5000;
 
@@ -26,62 +26,106 @@ export interface Mark {
   task: string | undefined;
 }
 
+/** What an event showed of the moment before it. Its task's disk may be known only after the next pass. */
+interface Sighting {
+  readonly event: AgentEvent;
+  readonly atMs: number;
+  /** By device: what the logs were known to take. */
+  readonly knownBytes: ReadonlyMap<number, number>;
+  /** What its task took beyond that. */
+  readonly unseenBytes: number;
+  /** Of the removals in one root between two passes, the first stands for all. */
+  count: number;
+}
+
 export class Timeline {
   /** Both by the path that stands for a disk. */
   readonly samples = new Map<string, Sample[]>();
   readonly marks = new Map<string, Mark[]>();
-  /** The disks whose usage before a removal has been noted since the last pass. */
-  private readonly notedRemovals = new Set<string>();
+  private readonly sightings: Sighting[] = [];
 
-  sample(snapshot: Snapshot): void {
-    this.notedRemovals.clear();
-    for (const disk of snapshot.disks) {
-      this.add(disk, { atMs: Date.now(), usageBytes: logsOn(snapshot, disk).bytes });
+  sample(survey: Survey): void {
+    const usage = usageByDevice(survey);
+    for (const sighting of this.sightings.splice(0)) {
+      for (const [position, disk] of this.disksOf(sighting, survey, usage).entries()) {
+        const usageBytes = (sighting.knownBytes.get(disk.device) ?? 0) + (position === 0 ? sighting.unseenBytes : 0);
+        this.add(disk, { atMs: sighting.atMs, usageBytes });
+        this.mark(disk, sighting);
+      }
+    }
+    for (const disk of survey.disks) {
+      this.add(disk, { atMs: Date.now(), usageBytes: usage.get(disk.device) ?? 0 });
     }
   }
 
   /** A flood comes and goes between two passes, and a pass measures after it has removed. Events tell what was there. */
   note(event: AgentEvent, agent: Agent): void {
-    const hadBytes = event.dryRun ? 0 : leastBytesBefore(event);
-    if (hadBytes === 0 && (event.dryRun || !isMarked(event.type))) {
+    if (event.dryRun || event.task === undefined) {
+      return;
+    }
+    const isLike = ({ event: other }: Sighting): boolean =>
+      other.type === event.type && rootOf(other, agent) === rootOf(event, agent);
+    const earlier = isRemoval(event) ? this.sightings.find(isLike) : undefined;
+    if (earlier) {
+      earlier.count++;
       return;
     }
     const task = taskAt(agent, event.path ?? '');
-    const disk = diskOf(event, task, agent);
-    if (!disk) {
-      return;
+    const unseenBytes = Math.max(0, leastBytesBefore(event) - (task ? bytesOf(task) : 0));
+    if ((unseenBytes > 0 || isMarked(event.type)) && this.sightings.length < MAX_SIGHTINGS) {
+      const knownBytes = usageByDevice(surveyOf(agent));
+      this.sightings.push({ event, atMs: Date.now(), knownBytes, unseenBytes, count: 1 });
     }
-    this.mark(disk, event);
-    const unseenBytes = hadBytes - (task ? bytesOf(task) : 0);
-    const isRemoval = event.type === 'logs.evicted' || event.type === 'logs.retired';
-    if (isRemoval ? !this.notedRemovals.has(disk.path) : unseenBytes > 0) {
-      const usageBytes = logsOn(surveyOf(agent), disk).bytes + Math.max(0, unseenBytes);
-      this.add(disk, { atMs: Date.now(), usageBytes });
+  }
+
+  /** The likeliest first. A YARN task's path is in the first root, whichever disks it was on. */
+  private disksOf({ event, knownBytes }: Sighting, { agent, disks }: Survey, usage: Map<number, number>): Disk[] {
+    const task = isRemoval(event) ? undefined : taskAt(agent, event.path ?? '');
+    const largest = task?.usage.toSorted((a, b) => b.bytes - a.bytes)[0];
+    if (largest) {
+      return disks.filter(({ device }) => device === largest.device);
     }
-    if (isRemoval) {
-      this.notedRemovals.add(disk.path);
-    }
+    const devices = agent.roots.lanesOf(rootOf(event, agent));
+    const fallOf = ({ path, device }: Disk): number => {
+      const lastBytes = this.samples.get(path)?.at(-1)?.usageBytes ?? 0;
+      return Math.max(lastBytes, knownBytes.get(device) ?? 0) - (usage.get(device) ?? 0);
+    };
+    return disks
+      .filter(({ device }) => devices.includes(device))
+      .sort((a, b) => fallOf(b) - fallOf(a))
+      .filter((disk, position) => position === 0 || (isRemoval(event) && fallOf(disk) > 0));
   }
 
   private add({ path }: Disk, sample: Sample): void {
-    const kept = (this.samples.get(path) ?? []).filter(({ atMs }) => atMs > sample.atMs - SPAN_MS && atMs <= sample.atMs);
-    kept.push(sample);
+    const isKept = ({ atMs }: Sample): boolean => atMs > sample.atMs - SPAN_MS && atMs <= sample.atMs;
+    const kept = [...(this.samples.get(path) ?? []).filter(isKept), sample];
     this.samples.set(path, kept.length > MAX_SAMPLES ? thinned(kept) : kept);
   }
 
-  private mark({ path }: Disk, { type, time, task }: AgentEvent): void {
+  private mark({ path }: Disk, { event: { type, task }, atMs, count }: Sighting): void {
     if (!isMarked(type)) {
       return;
     }
-    const atMs = Date.parse(time);
     const marks = this.marks.get(path) ?? [];
     const last = marks.findLast((mark) => mark.type === type);
     if (last && atMs - last.atMs < MARK_GAP_MS) {
-      last.count++;
+      last.count += count;
     } else {
-      this.marks.set(path, [...marks.slice(-MAX_MARKS), { atMs, type, count: 1, task }]);
+      this.marks.set(path, [...marks.slice(-MAX_MARKS), { atMs, type, count, task }]);
     }
   }
+}
+
+function usageByDevice(survey: Survey): Map<number, number> {
+  return new Map(survey.disks.map((disk) => [disk.device, logsOn(survey, disk).bytes]));
+}
+
+function rootOf({ path = '' }: AgentEvent, { config }: Agent): string {
+  return config.roots.find((root) => path.startsWith(`${root.path}/`))?.path ?? '';
+}
+
+function isRemoval({ type }: AgentEvent): boolean {
+  return type === 'logs.evicted' || type === 'logs.retired';
 }
 
 function isMarked(type: AgentEvent['type']): type is Mark['type'] {
@@ -89,22 +133,12 @@ function isMarked(type: AgentEvent['type']): type is Mark['type'] {
 }
 
 /** What an event proves that its task took just before it. */
-function leastBytesBefore({ type, task, setting, sizeBytes = 0, limitBytes = 0, freedBytes = 0 }: AgentEvent): number {
-  if (task === undefined) {
-    return 0;
-  }
+function leastBytesBefore({ type, setting, sizeBytes = 0, limitBytes = 0, freedBytes = 0 }: AgentEvent): number {
   if (type === 'logs.truncated') {
     return freedBytes + Math.min(limitBytes, sizeBytes - freedBytes);
   }
   const isAboutItsSize = setting === 'fileLimit' || setting === 'allFilesLimit';
   return Math.max(freedBytes, isAboutItsSize ? sizeBytes : 0);
-}
-
-function diskOf({ path = '' }: AgentEvent, task: Task | undefined, { config, roots }: Agent): Disk | undefined {
-  const largest = task?.usage.toSorted((a, b) => b.bytes - a.bytes)[0];
-  const root = config.roots.find((one) => path.startsWith(`${one.path}/`));
-  const device = largest?.device ?? (root && roots.devicesOf(root.path)[0]);
-  return roots.disks().find((disk) => disk.device === device);
 }
 
 /** Keeps the highest sample of each stretch, so that a flood's peak stays on the chart. */

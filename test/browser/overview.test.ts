@@ -33,8 +33,8 @@ test('the overview refreshes itself, and shows who fills the disk, a kill and an
   await soon(() => text('#events')).toMatch(/task\.warned\s*epoch-7/);
   await soon(names).toSatisfy(([largest]) => largest === 'epoch-7');
   expect(await text('#tasks tbody tr:first-child')).toMatch(/running.*MiB.*%.*\/s.*%.*iB/s);
-  expect(await page.locator('.chart line.kill').count()).toBe(1);
-  expect(await page.locator('.chart line.eviction').count()).toBeGreaterThan(0);
+  await soon(() => page.locator('.chart line.kill').count()).toBe(1);
+  await soon(() => page.locator('.chart line.eviction').count()).toBeGreaterThan(0);
   if (process.env.SCREENSHOT) {
     await page.screenshot({ path: process.env.SCREENSHOT, fullPage: true });
   }
@@ -59,6 +59,7 @@ test("on YARN's two disks a kill stays in view after 66 evictions, with its peak
   expect(await text('#tasks tbody')).toContain('killed');
   const [calm, flooded] = await page.locator('.peak').allTextContents();
   expect(calm).toBe('peak 2.1 MiB');
+  expect(await page.locator('.disk').first().locator('line.kill').count()).toBe(0);
   expect(flooded).toMatch(/^peak (8|8\.\d|9) MiB$/);
   await look(page, 'two-disks');
   await page.locator('#events tr', { hasText: 'task.killed' }).getByRole('link').click();
@@ -161,16 +162,17 @@ test('a refresh changes the figures, and neither a selection, the focus nor a cl
   }
   const { page, names, text } = await open(box);
   const link = (name: string) => page.getByRole('link', { name, exact: true });
-  const tops = () => Promise.all(['selected', 'focused', 'clicked'].map(async (name) => (await link(name).boundingBox()).y));
-  await link('focused').focus();
+  const tops = () =>
+    Promise.all(['selected', 'focused', 'clicked'].map(async (name) => (await link(name).boundingBox()).y));
   await link('selected').evaluate((one) => getSelection().selectAllChildren(one.closest('tr').cells[4]));
   await link('focused').focus();
   await link('clicked').hover();
   const before = await tops();
+  const size = await text('#tasks tbody tr:first-child td[data-label=Logs]');
   box.write('largest', { stdout: lines(99_999) });
   await soon(names).toContain('largest');
   expect(await text('#summary')).toContain('4 tasks');
-  expect(await page.evaluate(() => getSelection().toString().trim())).toBe('24 KiB');
+  expect(await page.evaluate(() => getSelection().toString().trim())).toBe(size);
   expect(await page.evaluate(() => document.activeElement.textContent)).toBe('focused');
   expect(await tops()).toEqual(before);
 

@@ -143,7 +143,8 @@ test('colours, progress bars and long lines are shown as a terminal would, and a
     `${'x'.repeat(2000)}2 MiB more`,
     'last',
   ]);
-  const colourOf = (words: string) => page.getByText(words, { exact: true }).evaluate((one) => getComputedStyle(one).color);
+  const colourOf = (words: string) =>
+    page.getByText(words, { exact: true }).evaluate((one) => getComputedStyle(one).color);
   expect(await colourOf('still red')).toBe('rgb(255, 123, 114)');
   expect(await colourOf('orange')).toBe('rgb(255, 135, 0)');
   expect(await text('h1')).toBe(name);

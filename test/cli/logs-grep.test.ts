@@ -9,7 +9,10 @@ test('--grep prints the lines that hold a text, and exits as grep does', () => {
   expect(box.cli('logs t --grep ERROR -i --tail 3').stdout).toBe('error: last\n');
   expect(box.cli('logs t --grep line').stdout).toBe(lines(30_000) + lines(5));
   expect(box.cli('logs t --grep l.ne')).toMatchObject({ status: 1, stdout: '', stderr: '' });
-  expect(box.cli(['logs', 't', '--grep', ''])).toMatchObject({ status: 2, stderr: expect.stringContaining('1 to 256') });
+  expect(box.cli(['logs', 't', '--grep', ''])).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('1 to 256'),
+  });
 });
 
 test('--grep --follow finds a line that is written in two parts', async () => {

@@ -48,9 +48,12 @@ test('while one read of the journal hangs no other is begun, and afterwards they
   onTestFinished(() => void vi.useRealTimers());
   const reads = new JournalReads();
   let answer;
-  const hung = reads.run(() => new Promise((resolve) => {
- answer = resolve;
-}));
+  const hung = reads.run(
+    () =>
+      new Promise((resolve) => {
+        answer = resolve;
+      }),
+  );
   await vi.runAllTimersAsync();
   expect(await hung).toBeUndefined();
   expect(await reads.run(async () => ['read'])).toBeUndefined();

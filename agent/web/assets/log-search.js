@@ -111,7 +111,10 @@ class Search {
     if (byId('found').hidden || !CSS.highlights) {
       return;
     }
-    const pattern = new RegExp(this.query.text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'), this.query.matchCase ? 'g' : 'gi');
+    const pattern = new RegExp(
+      this.query.text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'),
+      this.query.matchCase ? 'g' : 'gi',
+    );
     const highlight = new Highlight();
     const texts = document.createTreeWalker(byId('log'), NodeFilter.SHOW_TEXT);
     for (let node = texts.nextNode(); node && highlight.size < MAX_HIGHLIGHTS; node = texts.nextNode()) {
@@ -127,7 +130,9 @@ class Search {
     const { end = 0, length } = this.reached;
     const isWhole = end >= length;
     const found = `${this.hits.length.toLocaleString('en-US')} ${this.hits.length === 1 ? 'line' : 'lines'}`;
-    const where = isWhole ? `all ${formatBytes(length)}` : `the first ${formatBytes(end)} of ${formatBytes(length ?? 0)}`;
+    const where = isWhole
+      ? `all ${formatBytes(length)}`
+      : `the first ${formatBytes(end)} of ${formatBytes(length ?? 0)}`;
     const progress = length === undefined ? '' : `${found} in ${where}.`;
     setText(byId('progress'), [this.running && 'Searching…', progress, problem].filter(Boolean).join(' '));
     byId('stop').hidden = !this.running;

@@ -81,6 +81,7 @@ function showTrouble(trouble) {
 }
 
 function showAge() {
-  const age = byId('sign-in') || byId('notice') ? '' : `The figures here are ${formatAge(Date.now() - measuredAtMs)} old.`;
+  const age =
+    byId('sign-in') || byId('notice') ? '' : `The figures here are ${formatAge(Date.now() - measuredAtMs)} old.`;
   setText(byId('trouble').lastElementChild, age);
 }

@@ -111,7 +111,12 @@ class Viewer {
   }
 
   lacksLater() {
-    return !this.isOutdated && this.status !== undefined && this.pane.last.end < this.status.length && !this.pane.hasUnfinished;
+    return (
+      !this.isOutdated &&
+      this.status !== undefined &&
+      this.pane.last.end < this.status.length &&
+      !this.pane.hasUnfinished
+    );
   }
 
   /** One request at a time, for as long as there is more to load. Then it waits, and looks again. */
@@ -175,7 +180,10 @@ class Viewer {
       return true;
     }
     if (view.changed) {
-      this.say(`${CHANGES[view.changed]} The line that was asked for is no longer at its place. `, renamedLink(view, place));
+      this.say(
+        `${CHANGES[view.changed]} The line that was asked for is no longer at its place. `,
+        renamedLink(view, place),
+      );
       this.wanted = { from: 0 };
       return true;
     }
@@ -207,7 +215,9 @@ class Viewer {
     if (isTrimmed) {
       this.say(`This log was trimmed: ${formatBytes(view.holeBytes)} of it has been removed in all.`);
     } else if (isTooFast && view.holeBytes === 0) {
-      this.say('This log grew faster than it could be shown, so the view skipped ahead. Scrolling up shows every line.');
+      this.say(
+        'This log grew faster than it could be shown, so the view skipped ahead. Scrolling up shows every line.',
+      );
     }
     if (this.follow.checked && (isTrimmed || isTooFast)) {
       this.wanted = { end: true };
