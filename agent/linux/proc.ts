@@ -1,7 +1,7 @@
 /** Reads single processes from /proc. One can end at any instant, so none of this throws for a missing one. */
 import fs from 'node:fs';
 import type { Credentials } from '../model/action.js';
-import type { OpenFile, Process } from '../model/process.js';
+import { type OpenFile, orderOf, type Process } from '../model/process.js';
 import { Dir } from './dir.js';
 import { isRemote } from './mounts.js';
 import { fromKernel } from './names.js';
@@ -99,7 +99,7 @@ export function inputPipe(pid: number): number | undefined {
   return pipeIn(readLink(`/proc/${pid}/fd/0`) ?? '');
 }
 
-export function isForWriting(file: OpenFile): boolean {
+export function isForWriting(file: Pick<OpenFile, 'descriptor'>): boolean {
   return (flagsOf(file.descriptor) & 3) !== 0;
 }
 
@@ -121,6 +121,13 @@ export function positionOf({ descriptor }: OpenFile): number {
 export function bytesWrittenBy(pid: number): number | undefined {
   const digits = /^wchar: (\d+)/m.exec(readSmall(`/proc/${pid}/io`) ?? '')?.[1];
   return digits === undefined ? undefined : Number(digits);
+}
+
+/** Infinity if none of them says. Children are asked first: a parent takes over the count of one that ends meanwhile. */
+export function bytesWrittenByAll(processes: readonly Process[]): number {
+  const newestFirst = new Set(processes.toSorted((a, b) => orderOf(b) - orderOf(a)).map(({ pid }) => pid));
+  const counts = [...newestFirst].flatMap((pid) => bytesWrittenBy(pid) ?? []);
+  return counts.length === 0 && newestFirst.size > 0 ? Infinity : counts.reduce((sum, bytes) => sum + bytes, 0);
 }
 
 /** The real and the effective uid. */

@@ -1,5 +1,5 @@
 /** Tells one run of a task from the next. What a run asked for, and what it was told, end with it. */
-import { bytesWrittenBy } from '../linux/proc.js';
+import { bytesWrittenByAll } from '../linux/proc.js';
 import type { Claim } from '../model/layout.js';
 import { orderOf } from '../model/process.js';
 import type { Run, TaskRecord, Told } from '../model/record.js';
@@ -23,8 +23,7 @@ export function continueRun(record: TaskRecord | undefined, claims: readonly Cla
 
 /** A log that is only watched is first seen with its writer. It held at least what its writers cannot have written. */
 export function writtenBefore(claims: readonly Claim[], now: LimitedBytes): LimitedBytes {
-  const pids = new Set(claims.flatMap(({ process }) => [process.pid]));
-  const ownBytes = [...pids].reduce((sum, pid) => sum + (bytesWrittenBy(pid) ?? Infinity), 0);
+  const ownBytes = bytesWrittenByAll(claims.map(({ process }) => process));
   return { fileLimit: Math.max(0, now.fileLimit - ownBytes), allFilesLimit: Math.max(0, now.allFilesLimit - ownBytes) };
 }
 
