@@ -8,13 +8,16 @@ import { formatDuration } from '../text/format.js';
 /** A process that outlasts SIGKILL for this long is stuck in the kernel, or is being started again and again. */
 const GIVE_UP_MS = 5000;
 
-export type Progress = 'dying' | 'dead' | { readonly failure: string };
+/** `never begun`: the task ended by itself while its kill was put off. */
+export type Progress = 'dying' | 'dead' | 'never begun' | { readonly failure: string };
 
 /** SIGTERM at once; then, as the caller keeps advancing it, SIGKILL in rounds. Never SIGSTOP: `su` would stop too. */
 export class Kill {
   private readonly seen = new Set<number>();
   private forcedAtMs: number | undefined;
   private failure: string | undefined;
+  private mayBegin: ((nowMs: number) => boolean) | undefined;
+  private begunMs: number | undefined;
 
   constructor(
     readonly tree: ProcessTree,
@@ -28,17 +31,35 @@ export class Kill {
     return this.failure;
   }
 
-  /** It loses the rest of its grace. */
+  /** In place of `begin`: it begins in the first round that `mayBegin` allows, and its grace runs from then. */
+  putOff(mayBegin: (nowMs: number) => boolean): void {
+    this.mayBegin = mayBegin;
+  }
+
+  get isPutOff(): boolean {
+    return this.mayBegin !== undefined;
+  }
+
+  /** It loses the rest of its grace, and is put off no longer. */
   hurry(): void {
     this.graceMs = 0;
+    this.mayBegin &&= () => true;
   }
 
   advance(nowMs: number): Progress {
     const alive = this.tree.current();
     if (alive.length === 0) {
-      return 'dead';
+      return this.isPutOff ? 'never begun' : 'dead';
     }
-    if (nowMs - this.startMs >= this.graceMs) {
+    if (this.mayBegin) {
+      if (this.mayBegin(nowMs)) {
+        this.mayBegin = undefined;
+        this.begunMs = nowMs;
+        this.begin(alive);
+      }
+      return 'dying';
+    }
+    if (nowMs - (this.begunMs ?? this.startMs) >= this.graceMs) {
       this.forcedAtMs ??= nowMs;
       this.signal(alive, 'SIGKILL');
     } else {

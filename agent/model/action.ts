@@ -90,6 +90,15 @@ export interface Message {
   readonly record?: TaskRecord;
   readonly report?: Report;
   readonly notice?: Notice;
+  readonly comment?: JobComment;
+}
+
+/** For the `AdminComment` of a Slurm job that is about to be killed. */
+export interface JobComment {
+  readonly job: string;
+  readonly text: string;
+  /** Memory that the threads share. Its one number is no longer 0 once Slurm has answered, or cannot be asked. */
+  readonly answered: Int32Array;
 }
 
 export interface Notice {

@@ -89,7 +89,9 @@ export interface Layout {
 /** A scheduler's jobs on this node, as the kernel shows them. */
 export interface Jobs {
   jobOf(process: Process, processes: Processes): string | undefined;
-  /** The job that has one of these files as an output. */
+  /** What the scheduler's commands call this job and no other. */
+  nameOf(job: string, members: readonly Process[]): string;
+  /** The job that has one of these files as an output. Of several, the one that has written most. */
   writing(files: TaskFile[], processes: Processes): string | undefined;
   /** Without the scheduler's own daemons. */
   membersOf(job: string, processes: Processes): Process[];

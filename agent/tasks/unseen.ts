@@ -62,7 +62,9 @@ export function addUnlinkedLogs(measured: Measurement, places: readonly Place[],
 export function findWatchedLogs(place: Place, processes: Processes): OpenFile[] {
   const { layout } = place;
   if (isJob(place)) {
-    return layout.jobs?.outputsOf(place.name, processes) ?? [];
+    // Slurm has a job's output open before its first process starts, and after its last has ended.
+    const isRunning = layout.jobs !== undefined && layout.jobs.membersOf(place.name, processes).length > 0;
+    return isRunning ? layout.jobs.outputsOf(place.name, processes) : [];
   }
   const isHere = (file: OpenFile): boolean => {
     const found = relativeTo(layout, file.path) === undefined ? undefined : locateOpen(layout, file);
@@ -75,6 +77,7 @@ export function findWatchedLogs(place: Place, processes: Processes): OpenFile[] 
   return [...processes.all()]
     .filter((process) => logsOf(layout, process, processes).some(isHere))
     .flatMap(({ pid }) => processes.reread(pid) ?? [])
+    .filter((process) => layout.jobs?.jobOf(process, processes) === undefined)
     .flatMap((process) => logsOf(layout, process, processes).filter((file) => isHere(file) && isForWriting(file)));
 }
 

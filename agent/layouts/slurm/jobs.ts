@@ -1,13 +1,16 @@
 /** Slurm's jobs on this node, known by what a user cannot forge: a cgroup, or descent from root's `slurmstepd`. */
-import { cgroupsOf, commandLine, isForAppending, uidsOf } from '../../linux/proc.js';
+import { basename } from 'node:path';
+import { bytesWrittenByAll, cgroupsOf, commandLine, environment, linkOf, uidsOf } from '../../linux/proc.js';
 import type { Jobs } from '../../model/layout.js';
 import { type OpenFile, orderOf, type Process, type Processes } from '../../model/process.js';
+import { outputsAmong } from './outputs.js';
 
 const CGROUP = /\/(?:slurm[^/]*\/uid_\d+|[^/]*slurmstepd\.scope)\/job_(\d+)(?:\/|$)/;
 /** Below these, a user may make cgroups of any name. */
 const DELEGATED = /\/user(@\d+\.service|\.slice)\//;
 const STEP_TITLE = /^slurmstepd: \[(\d+)\.(\w+)/;
 const MAX_ANCESTORS = 64;
+const MAX_ASKED_MEMBERS = 8;
 
 interface Step {
   readonly job: string;
@@ -19,29 +22,23 @@ const cgroupJobs = new WeakMap<Process, string | undefined>();
 const steps = new WeakMap<Process, Step | undefined>();
 
 export function isStepDaemon(process: Process): boolean {
-  return process.name === 'slurmstepd' && uidsOf(process.pid)[0] === 0;
+  return isRootsProgram(process, 'slurmstepd');
 }
 
 /** `isUnderRoot` says which paths are this root's business. */
 export function slurmJobs(isUnderRoot: (path: string) => boolean): Jobs {
   const outputsOf = (job: string, processes: Processes): OpenFile[] => {
-    const daemons = daemonsOf(processes).filter((daemon) => stepOf(daemon)?.job === job);
-    const batchFirst = daemons.sort((a, b) => Number(stepOf(b)?.isBatch) - Number(stepOf(a)?.isBatch));
-    const members = membersOf(job, processes);
-    const pids = new Set(members.map(({ pid }) => pid));
-    // A program's own `> results.dat` is not a log. Slurm opens the outputs of what it starts, always for appending.
-    const started = members.filter(({ parent }) => !pids.has(parent) && isStartedBySlurm(parent, daemons));
-    const copiers = [...batchFirst, ...members.filter(({ name }) => name === 'srun')];
-    const files = [
-      ...batchFirst.flatMap(({ outputs }) => outputs.toReversed()),
-      ...started.flatMap(({ outputs }) => outputs.toReversed()),
-      ...copiers.flatMap(({ pid }) => processes.openFiles(pid)),
-    ];
-    return files.filter((file) => isUnderRoot(file.path) && !isSlurmsOwn(file) && isForAppending(file));
+    const batchFirst = daemonsOfJob(job, processes).sort(
+      (a, b) => Number(stepOf(b)?.isBatch) - Number(stepOf(a)?.isBatch),
+    );
+    const files = outputsAmong(batchFirst, membersOf(job, processes), processes);
+    const slurms = slurmsOwnFiles(processes);
+    return files.filter(({ path }) => isUnderRoot(path) && !slurms.some((own) => path.startsWith(own)));
   };
 
   return {
     jobOf,
+    nameOf,
     membersOf,
     outputsOf,
     writing(files, processes) {
@@ -49,7 +46,9 @@ export function slurmJobs(isUnderRoot: (path: string) => boolean): Jobs {
       const jobs = new Set([...writers, ...daemonsOf(processes)].flatMap((one) => jobOf(one, processes) ?? []));
       const isOurs = (open: OpenFile): boolean =>
         files.some(({ stat }) => stat.inode === open.inode && stat.device === open.device && stat.links <= 1);
-      return [...jobs].find((job) => outputsOf(job, processes).some(isOurs));
+      const sharing = [...jobs].filter((job) => outputsOf(job, processes).some(isOurs));
+      const bytes = new Map(sharing.map((job) => [job, bytesWrittenByAll(membersOf(job, processes))]));
+      return sharing.sort((a, b) => (bytes.get(b) ?? 0) - (bytes.get(a) ?? 0))[0];
     },
   };
 }
@@ -76,7 +75,7 @@ function jobOf(process: Process, processes: Processes): string | undefined {
 }
 
 function membersOf(job: string, processes: Processes): Process[] {
-  const daemons = daemonsOf(processes).filter((daemon) => stepOf(daemon)?.job === job);
+  const daemons = daemonsOfJob(job, processes);
   const pids = new Set([...processes.all()].filter((one) => cgroupJob(one) === job).map(({ pid }) => pid));
   if (pids.size === 0) {
     const sessions = daemons.map(({ session }) => session).filter((session) => session > 1);
@@ -94,14 +93,32 @@ function membersOf(job: string, processes: Processes): Process[] {
     .sort((a, b) => orderOf(a) - orderOf(b));
 }
 
-/** With no daemon in sight, whatever has no parent in the job is taken to have been started by it. */
-function isStartedBySlurm(parent: number, daemons: Process[]): boolean {
-  return daemons.length === 0 || daemons.some(({ pid }) => pid === parent);
+/** Each `slurmstepd` has the node's own log open, under its name or a rotation's. */
+function slurmsOwnFiles(processes: Processes): string[] {
+  return [...processes.all()]
+    .filter((process) => isRootsProgram(process, 'slurmd'))
+    .flatMap(({ pid }) => processes.openFiles(pid).map(({ path }) => path));
 }
 
-/** Each `slurmstepd` has the node's own log open. */
-function isSlurmsOwn({ path }: OpenFile): boolean {
-  return /\/slurmd[^/]*\.log$/.test(path);
+/** Anyone can give a process a name, even one of root's: through a link to `sudo`. */
+function isRootsProgram({ pid, name }: Process, program: string): boolean {
+  return name === program && uidsOf(pid)[0] === 0 && basename(linkOf(pid, 'exe') ?? '').startsWith(program);
+}
+
+/** To `scontrol`, an array's id means all of its tasks, though one of them has it as its own. */
+function nameOf(job: string, members: readonly Process[]): string {
+  for (const { pid } of members.slice(0, MAX_ASKED_MEMBERS)) {
+    const variables = environment(pid);
+    const index = variables.get('SLURM_ARRAY_TASK_ID') ?? '';
+    if (variables.get('SLURM_ARRAY_JOB_ID') === job && /^\d{1,10}$/.test(index)) {
+      return `${job}_${index}`;
+    }
+  }
+  return job;
+}
+
+export function daemonsOfJob(job: string, processes: Processes): Process[] {
+  return daemonsOf(processes).filter((daemon) => stepOf(daemon)?.job === job);
 }
 
 function daemonsOf(processes: Processes): Process[] {

@@ -3,10 +3,11 @@ import { environment, uidsOf } from '../../linux/proc.js';
 import { userName } from '../../linux/users.js';
 import type { Root } from '../../model/config.js';
 import type { Claim, Layout } from '../../model/layout.js';
+import type { TaskFile } from '../../model/measurement.js';
 import { filesLayout } from '../files.js';
 import { environmentRequests, factsWith, MAX_NAME_LENGTH } from '../job-requests.js';
 import { relativeTo } from '../places.js';
-import { slurmJobs } from './jobs.js';
+import { daemonsOfJob, slurmJobs } from './jobs.js';
 
 export function slurmLayout(root: Root): Layout {
   const jobs = slurmJobs((path) => relativeTo(layout, path) !== undefined);
@@ -18,16 +19,18 @@ export function slurmLayout(root: Root): Layout {
     jobs,
     claims({ files, parts: [home] }, processes, hasWriter) {
       const isJob = home !== undefined && !home.files && /^\d+$/.test(home.name);
-      const writing = (): string | undefined => (hasWriter() ? jobs.writing(files, processes) : undefined);
+      // Anyone can give a file a job's name. The job answers for the task only while the largest file is its own output.
+      const writing = (): string | undefined =>
+        root.cleanup && hasWriter() ? jobs.writing(largestOf(files), processes) : undefined;
       const job = isJob ? home.name : writing();
       if (job === undefined) {
         return undefined;
       }
-      const claims = jobs.membersOf(job, processes).map((process): Claim => ({ process, proof: 'scheduler' }));
-      if (claims[0]) {
-        jobIds.set(claims[0], job);
+      const members = jobs.membersOf(job, processes).map((process): Claim => ({ process, proof: 'scheduler' }));
+      if (members[0]) {
+        jobIds.set(members[0], job);
       }
-      return claims;
+      return [...members, ...daemonsOfJob(job, processes).map((process): Claim => ({ process, proof: 'none' }))];
     },
     learn(_measured, claims) {
       const [first] = claims;
@@ -43,4 +46,9 @@ export function slurmLayout(root: Root): Layout {
     },
   };
   return layout;
+}
+
+function largestOf(files: readonly TaskFile[]): TaskFile[] {
+  const mostBytes = files.reduce((most, { stat }) => Math.max(most, stat.lengthBytes), 0);
+  return files.filter(({ stat }) => stat.lengthBytes === mostBytes);
 }

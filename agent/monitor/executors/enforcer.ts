@@ -17,13 +17,15 @@ import { type Baseline, offendersIn } from '../../tasks/offenders.js';
 import { ProcessTree } from '../../tasks/process-tree.js';
 import { measureTask } from '../../tasks/task-files.js';
 import { killRunningTasksOverLimit } from '../steps.js';
-import { afterKill, killText, warningText, whileRunning } from './notices.js';
+import { afterKill, beforeKill, killText, warningText, whileRunning } from './notices.js';
 import { labelOf } from './reports.js';
 
 /** A task that writes this much more after SIGTERM is not shutting down. */
 const GRACE_BYTES = 2 ** 20;
 /** Growth during a kill beyond this is from a writer that the kill does not reach. */
 const LEAK_BYTES = 64 * 2 ** 20;
+/** Slurm takes no comment on a job that has ended. The kill waits for its answer, but for no more time or growth than this. */
+const COMMENT_WAIT = { ms: 1000, bytes: 256 * 2 ** 20 };
 const MEASURE_MS_PER_FILE = 0.02;
 
 export interface Outlet {
@@ -41,6 +43,8 @@ interface KillInProgress {
   readonly cause: Cause;
   readonly verdict: Notice | undefined;
   measureAtMs: number;
+  /** The task's size when it was first signalled. */
+  signalledAtBytes: number;
 }
 
 export class Enforcer {
@@ -95,7 +99,7 @@ export class Enforcer {
       ended.push(path);
       if (progress === 'dead') {
         this.conclude(inProgress);
-      } else {
+      } else if (progress !== 'never begun') {
         this.giveUp(inProgress.of, inProgress.cause, progress.failure);
       }
     }
@@ -185,7 +189,13 @@ export class Enforcer {
     const where = afterKill(running, cause, offenders.seeds, context.processes);
     const nowMs = context.clock.monotonicMs();
     const kill = new Kill(tree, nowMs, context.config.timing.killGrace);
-    const failure = kill.begin(members);
+    // A disk that is about to fill cannot wait.
+    const comment = isLimit(cause) ? beforeKill(running, cause, context) : undefined;
+    if (comment) {
+      this.outlet.tell({ task: running.task, comment });
+      kill.putOff((atMs) => Atomics.load(comment.answered, 0) !== 0 || atMs - nowMs >= COMMENT_WAIT.ms);
+    }
+    const failure = comment ? undefined : kill.begin(members);
     if (failure !== undefined && members.length === 1) {
       return this.giveUp(running, cause, failure);
     }
@@ -195,6 +205,7 @@ export class Enforcer {
       cause,
       verdict: where && { ...where, text },
       measureAtMs: nowMs,
+      signalledAtBytes: running.task.sizeBytes,
     });
     // A kill that failed before is tried again, but it is no news until it works.
     if (
@@ -214,7 +225,10 @@ export class Enforcer {
     try {
       const measured =
         nowMs >= inProgress.measureAtMs ? measureTask(of.places, { ...of.record, hurry: true }).measured : undefined;
-      const grownBytes = (measured?.sizeBytes ?? 0) - of.task.sizeBytes;
+      if (measured && kill.isPutOff && measured.sizeBytes - of.task.sizeBytes < COMMENT_WAIT.bytes) {
+        inProgress.signalledAtBytes = measured.sizeBytes;
+      }
+      const grownBytes = (measured?.sizeBytes ?? 0) - inProgress.signalledAtBytes;
       inProgress.measureAtMs = Math.max(
         inProgress.measureAtMs,
         nowMs + (measured?.files.length ?? 0) * MEASURE_MS_PER_FILE,

@@ -1,9 +1,10 @@
 /** Hands actions to the disk workers, one at a time for each task, and takes in what came of them. */
+import { setAdminComment } from '../../actions/admin-comment.js';
 import type { Inventory } from '../../inventory/inventory.js';
 import type { Roots } from '../../inventory/roots.js';
 import { inParallel, type Lane, type Workers } from '../../inventory/workers.js';
 import { within } from '../../linux/deadline.js';
-import type { FileAction, Message, Outcome } from '../../model/action.js';
+import type { FileAction, JobComment, Message, Outcome } from '../../model/action.js';
 import type { Clock } from '../../model/clock.js';
 import type { Report } from '../../model/event.js';
 import { pathOf, type Task } from '../../model/task.js';
@@ -12,6 +13,7 @@ import { messageOf } from '../../text/errors.js';
 import { formatBytes } from '../../text/format.js';
 import { actJob, noticeJob } from './jobs.js';
 import { Repeats } from './repeats.js';
+import { labelOf } from './reports.js';
 
 /** An event waits this long for its notice, so that whoever hears of a kill finds the reason in the log. */
 const NOTICE_WITHIN_MS = 1000;
@@ -92,12 +94,23 @@ export class Executor {
     const turn = leaving ?? this.busy.get(pathOf(task.id));
     const say = (): unknown => report && this.around.report(report);
     this.track(turn ? within(NOTICE_WITHIN_MS, turn).finally(say) : Promise.resolve(say()));
+    if (message.comment) {
+      this.track(this.tellSlurm(task, message.comment));
+    }
   }
 
   /** Resolves once all that the guard has asked for is done, or stuck on a stalled disk. */
   async settled(): Promise<void> {
     while (this.unfinished.size > 0) {
       await Promise.all(this.unfinished);
+    }
+  }
+
+  private async tellSlurm(task: Task, { job, text, answered }: JobComment): Promise<void> {
+    const failure = await setAdminComment(job, text);
+    Atomics.store(answered, 0, 1);
+    if (failure !== undefined) {
+      this.around.report({ type: 'agent.error', ...labelOf(task), reason: `setting AdminComment failed: ${failure}` });
     }
   }
 

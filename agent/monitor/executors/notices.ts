@@ -1,12 +1,13 @@
 /** What a running task's owner is told, and where they will look for it. */
 import { credentialsOf, isForAppending } from '../../linux/proc.js';
-import type { Cause, Notice, Warn } from '../../model/action.js';
+import type { Cause, JobComment, Notice, Warn } from '../../model/action.js';
 import type { Config } from '../../model/config.js';
 import { nameOf, type TaskFile } from '../../model/measurement.js';
 import { orderOf, type Process, type Processes } from '../../model/process.js';
 import type { Task } from '../../model/task.js';
 import { resolveSettings } from '../../policy/settings.js';
 import { sizeOf } from '../../policy/sizes.js';
+import type { Context } from '../../tasks/context.js';
 import type { Inspection } from '../../tasks/inspect.js';
 import { isOpenFile } from '../../tasks/proof.js';
 
@@ -60,6 +61,23 @@ export function afterKill(
     return user && { through: { path: log.watchedPath, user } };
   }
   return log && { file: nameOf(log) };
+}
+
+/** Undefined unless the task is proven to be a Slurm job. */
+export function beforeKill(
+  { task, places, claims }: Inspection,
+  cause: Cause,
+  { config, processes }: Pick<Context, 'config' | 'processes'>,
+): JobComment | undefined {
+  const jobs = places[0]?.layout.jobs;
+  const members = claims.filter(({ proof }) => proof === 'scheduler').map(({ process }) => process);
+  const job = members[0] && jobs?.jobOf(members[0], processes);
+  if (!jobs || job === undefined) {
+    return undefined;
+  }
+  const answered = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
+  const text = `tasklogs is killing this job: ${cause.reason}. ${adviceOn(cause, task, config)}`;
+  return { job: jobs.nameOf(job, members), text, answered };
 }
 
 function errorLog(

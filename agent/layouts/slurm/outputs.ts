@@ -1,0 +1,67 @@
+/** The files that Slurm has opened as a job's outputs, always for appending. A program's own `> results.dat` is none. */
+import path from 'node:path';
+import { closesOnExec, descriptorsOf, isForAppending, isForWriting, linkOf, openFileAt } from '../../linux/proc.js';
+import type { OpenFile, Process, Processes } from '../../model/process.js';
+
+const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
+const FIRST_PARKED_FD = 10;
+
+/** `daemons` are the job's `slurmstepd`s, the batch script's first. The file for the job's errors comes first. */
+export function outputsAmong(
+  daemons: readonly Process[],
+  members: readonly Process[],
+  processes: Processes,
+): OpenFile[] {
+  const errors = daemons.flatMap(({ outputs }) => outputs.toReversed());
+  const pids = new Set(members.map(({ pid }) => pid));
+  // With no daemon in sight, whatever has no parent in the job is taken to have been started by one.
+  const started = members.filter(({ parent }) =>
+    daemons.length > 0 ? daemons.some(({ pid }) => pid === parent) : !pids.has(parent),
+  );
+  // These copy the pipes of a step's ranks to its file. The stdout of `srun` is whatever the script made it.
+  const copiers = [...daemons, ...members.filter(({ name }) => name === 'srun')];
+  const copies = copiers.flatMap(({ pid }) => processes.openFiles(pid)).filter((file) => numberOf(file) > 2);
+  const files = [
+    ...errors,
+    ...started.flatMap((process) => outputsGivenTo(process, errors)),
+    ...copies.filter(({ descriptor }) => isOpenedByItself(descriptor, members)),
+  ];
+  return files.filter(isForAppending);
+}
+
+/** For the length of a `command >> results.dat`, a shell has the results as its stdout, and has parked Slurm's. */
+function outputsGivenTo({ pid, outputs }: Process, errors: readonly OpenFile[]): OpenFile[] {
+  const parked = parkedBy(pid);
+  if (parked.length === 0) {
+    return outputs.toReversed();
+  }
+  const isError = (file: OpenFile | undefined): boolean => errors.some((error) => error.path === file?.path);
+  const hasMovedErrors = !isError(outputs.find((file) => numberOf(file) === 2));
+  const parkedErrors = hasMovedErrors ? parked.findIndex((descriptor) => isError(openFileAt(descriptor))) : -1;
+  const stdout = parked.find((_, position) => position !== parkedErrors) ?? `/proc/${pid}/fd/1`;
+  const file = openFileAt(stdout);
+  return file ? [file] : [];
+}
+
+function parkedBy(pid: number): string[] {
+  if (!SHELL.test(path.basename(linkOf(pid, 'exe') ?? ''))) {
+    return [];
+  }
+  return descriptorsOf(pid)
+    .filter((fd) => fd >= FIRST_PARKED_FD && closesOnExec(pid, fd))
+    .sort((a, b) => a - b)
+    .map((fd) => `/proc/${pid}/fd/${fd}`)
+    .filter((descriptor) => isForWriting({ descriptor }));
+}
+
+/** `srun` also inherits the script's `exec 3>> results.dat`. */
+function isOpenedByItself(descriptor: string, members: readonly Process[]): boolean {
+  const holder = members.find(({ pid }) => descriptor.startsWith(`/proc/${pid}/`));
+  const inParent = holder && openFileAt(descriptor.replace(`/${holder.pid}/`, `/${holder.parent}/`));
+  const parent = members.find(({ pid }) => pid === holder?.parent);
+  return !inParent || (parent?.name !== 'srun' && inParent.path !== openFileAt(descriptor)?.path);
+}
+
+function numberOf({ descriptor }: OpenFile): number {
+  return Number(path.basename(descriptor));
+}
