@@ -1,0 +1,182 @@
+import fs from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { ALICE, BOB } from '../support/other-user.js';
+import { IS_ROOT, isAlive, jsonLines, MiB, type Sandbox, sandbox, until } from '../support/sandbox.js';
+import { CGROUP_MOUNTS, cgroupIn, fakeScontrol, startStep } from '../support/slurm.js';
+
+const WRITE = 'yes | head -c 2M';
+const FLOOD = `${WRITE}; exec sleep 60`;
+/** The stand-in for `slurmstepd` is a shell, which may report the signal. */
+const REASON = /\[tasklogs \S+\] killed: .* the fileLimit of 1 MiB\..*\n(.*Killed.*\n)?$/;
+const CGROUPS = {
+  v1: (job: string) => `slurm_node/uid_${ALICE}/job_${job}/step_batch`,
+  v2: (job: string) => `system.slice/slurmstepd.scope/job_${job}/step_batch/user/task_0`,
+};
+
+function node({ scontrol: script = '', root = {} } = {}) {
+  const box = sandbox({ layout: 'slurm', root, task: { fileLimit: '1MiB' } });
+  box.write('', { '.tasklogs-root': '' });
+  const scontrol = fakeScontrol(box, script);
+  const daemon = () => box.daemon([], { env: scontrol.env });
+  const sweep = async (...args: string[]) => {
+    const run = box.launch(['sweep', '--json', ...args], { env: scontrol.env });
+    await run.exit;
+    return run;
+  };
+  return { box, scontrol, daemon, sweep };
+}
+
+async function quietJob(box: Sandbox, options = {}) {
+  const job = startStep(box, 'echo $$; exec sleep 60', options);
+  return { ...job, pid: await box.pidIn(job.output) };
+}
+
+describe.skipIf(!IS_ROOT)('slurm', () => {
+  test.for(['v1', 'v2'] as const)('a job is its cgroup, of %s', async (version, { skip }) => {
+    skip(!CGROUP_MOUNTS[version], 'it is not mounted');
+    const { box, scontrol, daemon } = node();
+    const cgroup = (job: string) => cgroupIn(box, version, CGROUPS[version](job));
+    const agent = await daemon();
+    const neighbour = await quietJob(box, { cgroup });
+    const detach = `(setsid sh -c 'echo $$ >orphan; exec sleep 60' >/dev/null 2>&1 &); until [ -s orphan ]; do :; done`;
+    const job = startStep(box, `${detach}; ${FLOOD}`, { cgroup, env: { SLURM_JOB_ID: neighbour.id } });
+
+    expect(await agent.event('task.killed')).toMatchObject({ task: job.id, file: job.output });
+    expect(isAlive(await box.pidIn('orphan'))).toBe(false);
+    expect(await job.status()).toBeGreaterThan(128);
+    expect(box.read(job.output).slice(-500)).toMatch(REASON);
+    expect(scontrol.args()).toEqual(['update', `jobid=${job.id}`, expect.stringMatching(/^AdminComment=.*fileLimit/)]);
+    expect(isAlive(neighbour.pid)).toBe(true);
+  });
+
+  test("a cgroup that a user has named after a job, and a process named slurmstepd, are not that job's", async () => {
+    const { box, scontrol, sweep } = node();
+    const victim = await quietJob(box);
+    const delegated = `user.slice/user@${ALICE}.service/slurmstepd.scope/job_${victim.id}`;
+    const enter = CGROUP_MOUNTS.v2 ? `echo $$ >${cgroupIn(box, 'v2', delegated)}/cgroup.procs` : ':';
+    fs.symlinkSync('/bin/bash', box.path('slurmstepd'));
+    box.shell('', `${enter}; exec -a 'slurmstepd: [${victim.id}.0]' ./slurmstepd -c '${FLOOD} & wait' >>forged 2>&1`);
+    await box.grownTo('forged', 2 * MiB);
+    expect((await sweep()).events('task.killed')).toEqual([]);
+    expect(isAlive(victim.pid)).toBe(true);
+    expect(scontrol.args()).toEqual([]);
+  });
+
+  test("without cgroups, a step's flood ends the whole job, and the reason goes to the job's error file", async () => {
+    const { box, daemon } = node();
+    const agent = await daemon();
+    const batch = await quietJob(box, { output: 'out.txt', errors: 'errors.txt' });
+    const step = startStep(box, FLOOD, { id: batch.id, step: '0', output: 'rank-0.txt' });
+    expect(await agent.event('task.killed')).toMatchObject({ task: batch.id, file: 'rank-0.txt' });
+    expect(await batch.status()).toBeGreaterThan(128);
+    expect(await step.status()).toBeGreaterThan(128);
+    expect(box.read('errors.txt')).toMatch(REASON);
+  });
+
+  test("a job's results are no log, though its shell has them as its stdout for a while", async () => {
+    const { box, daemon } = node();
+    const agent = await daemon();
+    const write = `{ ${WRITE}; until [ -e finish ]; do sleep 0.1; done; }`;
+    const jobs = [
+      startStep(box, `${write} >>results-0; :`),
+      startStep(box, `${write} >>results-1 2>&1; :`, { shell: 'sh', errors: 'errors-1' }),
+      startStep(box, `${write} 2>&1 >>results-2; :`, { output: '/dev/null' }),
+      startStep(box, `exec >results-3; ${write}`),
+    ];
+    for (const index of jobs.keys()) {
+      await box.grownTo(`results-${index}`, 2 * MiB);
+    }
+    const flood = startStep(box, `{ ${WRITE}; sleep 60; } 2>>progress; :`, { errors: 'errors-4' });
+    expect(await agent.event('task.killed')).toMatchObject({ task: flood.id, file: flood.output });
+    const seen = jsonLines(box.cli('status --json').stdout).filter(({ task }) => task);
+    expect(seen.filter(({ sizeBytes }) => sizeBytes >= MiB)).toEqual([]);
+    box.write('', { finish: '' });
+    expect(await Promise.all(jobs.map((job) => job.status()))).toEqual([0, 0, 0, 0]);
+  });
+
+  test.for([false, true])(
+    "another user's file with a job's name does not cost the job (cleanup: %s)",
+    async (cleanup) => {
+      const { box, daemon } = node({ root: { cleanup } });
+      const agent = await daemon();
+      const victim = await quietJob(box);
+      const outsider = box.shell('', `exec >>slurm-${victim.id}.err; ${FLOOD}`, { uid: BOB });
+      await agent.event('task.killed');
+      expect(isAlive(outsider.pid)).toBe(false);
+      await agent.stop();
+      expect(isAlive(victim.pid)).toBe(true);
+    },
+  );
+
+  test.for([false, true])(
+    'of two jobs that share a file, only the one that floods dies (cleanup: %s)',
+    async (cleanup) => {
+      const { box, daemon, sweep } = node({ root: { cleanup } });
+      const agent = await daemon();
+      const quiet = await quietJob(box, { output: 'slurm-all.out' });
+      const flood = startStep(box, FLOOD, { output: quiet.output });
+      expect(await agent.event('task.killed')).toMatchObject({ task: flood.id });
+      await agent.stop();
+      await sweep();
+      expect(isAlive(quiet.pid)).toBe(true);
+      expect(agent.events('task.unkillable')).toEqual([]);
+    },
+  );
+
+  test('a requeued job is not charged for what its output held already', async () => {
+    const { box, daemon } = node();
+    const agent = await daemon();
+    box.write('', { 'again.out': Buffer.alloc(3 * MiB, 'y\n') });
+    const job = startStep(box, `echo again; until [ -e go ]; do sleep 0.1; done; ${FLOOD}`, { output: 'again.out' });
+    await until(() => box.cli(['explain', job.id]).status === 0);
+    expect(agent.events('task.killed')).toEqual([]);
+    box.write('', { go: '' });
+    expect((await agent.event('task.killed')).reason).toContain('in this run again.out has grown');
+  });
+
+  test("the comment is set while the job lives, on its own task of an array, and a file's name stays text", async () => {
+    const { box, scontrol, sweep } = node({ scontrol: 'sleep 0.1; kill -0 $(cat logs/pid) && touch was-alive' });
+    const env = { SLURM_ARRAY_JOB_ID: '60000001', SLURM_ARRAY_TASK_ID: '5' };
+    const output = '$(touch x) Partition=y\n.out';
+    const job = startStep(box, `echo $$ >pid; ${FLOOD}`, { id: env.SLURM_ARRAY_JOB_ID, output, env });
+    await box.grownTo(output, 2 * MiB);
+    await sweep('--dry-run');
+    expect(scontrol.args()).toEqual([]);
+    await sweep();
+    expect(await job.status()).toBe(143);
+    const comment = expect.stringContaining(
+      'AdminComment=tasklogs is killing this job: $(touch x) Partition=y\\x0A.out',
+    );
+    expect(scontrol.args()).toEqual(['update', 'jobid=60000001_5', comment]);
+    expect(box.exists('../was-alive')).toBe(true);
+  });
+
+  test('a scontrol that hangs does not stop the kill, and one that fails is reported', async () => {
+    const hang = 'until [ -e fail ]; do sleep 0.1; done; echo no controller >&2; exit 1';
+    const { box, daemon } = node({ scontrol: hang });
+    const agent = await daemon();
+    startStep(box, FLOOD);
+    await agent.event('task.killed');
+    box.write('..', { fail: '' });
+    expect((await agent.event('agent.error')).reason).toMatch(/^setting AdminComment failed: (no controller|.*within)/);
+  });
+
+  test('a job that ends while Slurm is asked is not reported as killed', async () => {
+    const { box, sweep } = node({ scontrol: 'touch logs/finish; until [ -s status-* ]; do sleep 0.01; done' });
+    const job = startStep(box, `${WRITE}; until [ -e finish ]; do sleep 0.01; done`);
+    await box.grownTo(job.output, 2 * MiB);
+    const run = await sweep();
+    expect(await job.status()).toBe(0);
+    expect(run.events('task.killed')).toEqual([]);
+  });
+
+  test('a node without scontrol kills without a complaint', async () => {
+    const { box } = node();
+    const job = startStep(box, FLOOD);
+    await box.grownTo(job.output, 2 * MiB);
+    const { stdout } = box.cli('sweep --json', { env: { PATH: box.root } });
+    expect(jsonLines(stdout).flatMap(({ type }) => (/^(task|agent)\./.test(type) ? type : []))).toEqual([
+      'task.killed',
+    ]);
+  });
+});

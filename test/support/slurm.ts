@@ -1,0 +1,86 @@
+/** Stand-ins for Slurm's processes, cgroups and `scontrol`. They need root. */
+import { execFileSync } from 'node:child_process';
+import { randomInt } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
+import { ALICE } from './other-user.js';
+import { type Sandbox, until } from './sandbox.js';
+
+const BASH = execFileSync('bash', ['-c', 'command -v bash'], { encoding: 'utf8' }).trim();
+const mounts = fs.readFileSync('/proc/mounts', 'utf8');
+
+export const CGROUP_MOUNTS = {
+  v1: /^\S+ (\S+) cgroup rw,\S*freezer/m.exec(mounts)?.[1],
+  v2: /^\S+ (\S+) cgroup2 rw/m.exec(mounts)?.[1],
+};
+
+export interface Step {
+  id?: string;
+  step?: string;
+  output?: string;
+  errors?: string;
+  shell?: string;
+  /** Made for it, and removed with the sandbox. */
+  cgroup?: (id: string) => string;
+  env?: object;
+}
+
+/** A path under a cgroup of this sandbox's own. */
+export function cgroupIn(box: Sandbox, version: 'v1' | 'v2', below: string): string {
+  const own = `${CGROUP_MOUNTS[version]}/${path.basename(box.dir)}`;
+  if (!fs.existsSync(own)) {
+    const remove = () => execFileSync('find', [own, '-depth', '-type', 'd', '-delete'], { stdio: 'ignore' });
+    box.cleanups.push(() => until(() => succeeds(remove)));
+  }
+  fs.mkdirSync(`${own}/${below}`, { recursive: true });
+  return `${own}/${below}`;
+}
+
+/** Root's `slurmstepd` has the errors' file on its stderr, starts `script` as a user, and notes how that ended. */
+export function startStep(box: Sandbox, script: string, options: Step = {}) {
+  // Jobs are known throughout the machine, where other tests run.
+  const { id = String(randomInt(1e6, 6e7)), step = 'batch', shell = 'bash', env } = options;
+  const { output = `slurm-${id}.out`, errors = output } = options;
+  const program = `${box.dir}/slurmstepd`;
+  if (!fs.existsSync(program)) {
+    fs.copyFileSync(BASH, program);
+    fs.chmodSync(box.root, 0o1777);
+  }
+  for (const file of [output, errors].filter((one) => one !== '/dev/null')) {
+    fs.appendFileSync(box.path(file), '');
+    fs.chownSync(box.path(file), ALICE, ALICE);
+  }
+  const cgroup = options.cgroup ? `${options.cgroup(id)}/cgroup.procs` : '/dev/null';
+  const status = `${box.dir}/status-${id}.${step}`;
+  const user = `setpriv --reuid ${ALICE} --regid ${ALICE} --clear-groups`;
+  const body = `ulimit -f 262144; exec 2>>"$2"
+    (echo $BASHPID >${cgroup}; exec ${user} ${shell} -c "$3" >>"$1") &
+    wait $!; echo $? >${status}`;
+  const daemon = box.spawn(program, ['-c', body, '-', output, errors, script], {
+    argv0: `slurmstepd: [${id}.${step}]`,
+    cwd: box.root,
+    stdio: 'ignore',
+    env,
+  });
+  return { id, output, daemon, status: async () => Number(await until(() => box.exists(status) && box.read(status))) };
+}
+
+/** Returns the environment of an agent that finds it, and no real one. It notes its arguments, and then runs `script`. */
+export function fakeScontrol(box: Sandbox, script = '') {
+  const calls = `${box.dir}/scontrol-calls`;
+  box.write('../bin', { scontrol: `#!/bin/sh\nprintf '%s\\n' "$@" >>${calls}\n${script}\n` });
+  fs.chmodSync(`${box.dir}/bin/scontrol`, 0o755);
+  return {
+    env: { PATH: `${box.dir}/bin:${process.env.PATH}` },
+    args: () => (box.exists(calls) ? box.read(calls).trimEnd().split('\n') : []),
+  };
+}
+
+function succeeds(attempt: () => unknown): boolean {
+  try {
+    attempt();
+    return true;
+  } catch {
+    return false;
+  }
+}
