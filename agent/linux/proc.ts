@@ -123,11 +123,17 @@ export function bytesWrittenBy(pid: number): number | undefined {
   return digits === undefined ? undefined : Number(digits);
 }
 
-/** Infinity if none of them says. Children are asked first: a parent takes over the count of one that ends meanwhile. */
+/** With their descendants, also those that have just started, or have ended and not been waited for. Infinity if none says. */
 export function bytesWrittenByAll(processes: readonly Process[]): number {
-  const newestFirst = new Set(processes.toSorted((a, b) => orderOf(b) - orderOf(a)).map(({ pid }) => pid));
-  const counts = [...newestFirst].flatMap((pid) => bytesWrittenBy(pid) ?? []);
-  return counts.length === 0 && newestFirst.size > 0 ? Infinity : counts.reduce((sum, bytes) => sum + bytes, 0);
+  const pids = new Set(processes.toSorted((a, b) => orderOf(a) - orderOf(b)).map(({ pid }) => pid));
+  for (const pid of pids) {
+    for (const child of readSmall(`/proc/${pid}/task/${pid}/children`)?.match(/\d+(?= )/g) ?? []) {
+      pids.add(Number(child));
+    }
+  }
+  // Children are asked first: a parent takes over the count of one that ends meanwhile.
+  const counts = [...pids].reverse().flatMap((pid) => bytesWrittenBy(pid) ?? []);
+  return counts.length === 0 && pids.size > 0 ? Infinity : counts.reduce((sum, bytes) => sum + bytes, 0);
 }
 
 /** The real and the effective uid. */

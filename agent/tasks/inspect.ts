@@ -19,9 +19,9 @@ import { admitLogs, newEvidence, withEvidence } from './logs.js';
 import { emptyMeasurement } from './measure.js';
 import { hasWriter } from './open.js';
 import { claimsOn } from './proof.js';
-import { continueRun, factsForNewRun, isNewRun, toldToThisRun, writtenBefore } from './runs.js';
+import { continueRun, factsForNewRun, isNewRun, toldToThisRun, writtenByOthers } from './runs.js';
 import { type Hints, measureTask } from './task-files.js';
-import { findWatchedLogs, isJob, isWatched } from './unseen.js';
+import { findWatchedLogs, isWatched } from './unseen.js';
 
 /** A sealed task this old is not asked about writers when it is only counted. Every action asks again. */
 const TRUST_SEAL_AFTER_MS = 600_000;
@@ -199,7 +199,8 @@ function runOf({ record, claims, places }: Evidence, task: Parameters<typeof lim
   // Before its first write, a descriptor for appending is at position 0.
   const isFirstSight = places.some(isWatched) && !run.inherited && now.allFilesLimit > 0;
   // Other jobs, also on other nodes, may append to a job's file at any time.
-  return isFirstSight || places.some(isJob) ? { ...run, inherited: writtenBefore(claims, now) } : run;
+  const isJob = places[0]?.layout.jobs !== undefined && claims[0]?.proof === 'scheduler';
+  return isFirstSight || isJob ? { ...run, inherited: writtenByOthers(claims, now, run.inherited) } : run;
 }
 
 /** A reused JVM's limits grow with its attempts, and each keeps a tail of its own. */

@@ -21,10 +21,13 @@ export function continueRun(record: TaskRecord | undefined, claims: readonly Cla
   return { newest, inherited };
 }
 
-/** A log that is only watched is first seen with its writer. It held at least what its writers cannot have written. */
-export function writtenBefore(claims: readonly Claim[], now: LimitedBytes): LimitedBytes {
+/** What the logs hold that these processes cannot have written, and at least what is `known` not to be theirs. */
+export function writtenByOthers(claims: readonly Claim[], now: LimitedBytes, known?: LimitedBytes): LimitedBytes {
   const ownBytes = bytesWrittenByAll(claims.map(({ process }) => process));
-  return { fileLimit: Math.max(0, now.fileLimit - ownBytes), allFilesLimit: Math.max(0, now.allFilesLimit - ownBytes) };
+  return {
+    fileLimit: Math.max(known?.fileLimit ?? 0, now.fileLimit - ownBytes),
+    allFilesLimit: Math.max(known?.allFilesLimit ?? 0, now.allFilesLimit - ownBytes),
+  };
 }
 
 export function toldToThisRun(told: Told | undefined, claims: readonly Claim[]): Told | undefined {
