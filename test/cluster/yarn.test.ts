@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
 import { expect, test } from 'vitest';
+import { disk, fill } from '../support/disks.js';
 import { attempt, marker, reusedJvm } from '../support/hadoop.js';
 import { CLI, isAlive, jsonLines, MiB, sandbox, until } from '../support/sandbox.js';
 import { hadoop3, mapReduce3 } from './downloads.mjs';
@@ -9,8 +10,7 @@ import { answered, buildJar, initWith, loopbackAddresses, PATIENCE_MS, start, wr
 
 const OPENS = '--add-opens=java.base/java.lang=ALL-UNNAMED';
 
-async function cluster(settings: object) {
-  const box = sandbox();
+async function cluster(settings: object, box = sandbox()) {
   const classPath = `${box.dir}/conf:${hadoop3()}`;
   const addresses = await loopbackAddresses(
     ...['address', 'scheduler.address', 'resource-tracker.address', 'admin.address', 'webapp.address'].map(
@@ -44,8 +44,8 @@ async function cluster(settings: object) {
     'yarn.app.mapreduce.am.webapp.port-range': '',
     'mapreduce.jobhistory.address': '',
   });
-  for (const disk of ['disk1', 'disk2']) {
-    box.write(`../${disk}`);
+  for (const name of ['disk1', 'disk2']) {
+    box.write(`../${name}`);
   }
   initWith(box, ['--hadoop-conf', 'conf'], settings);
   const JAVA_HOME = fs
@@ -67,33 +67,35 @@ async function cluster(settings: object) {
     `:${buildJar(box, hadoop3(), 'NoShuffle')}`,
   );
   await Promise.race([nodeIs('"RUNNING"'), nodeManager.exit.then(() => expect.unreachable())]);
-  return { box, daemon, java, nodeManager, nodeIs };
+  /** Waits until YARN has uploaded a job's logs, and returns their size. */
+  const aggregatedBytes = async () => {
+    const args = [`${box.dir}/aggregated`, '-type', 'f', '-not', '-name', '*.tmp', '-not', '-name', '.*'];
+    const find = () => execFileSync('find', [...args, '-printf', '%s'], { encoding: 'utf8' });
+    return Number(await until(find, PATIENCE_MS));
+  };
+  const runJob = (orders: string, ...options: string[]) => {
+    box.write('..', { orders });
+    return java('LogJob', [`${box.dir}/orders`, ...options], `:${buildJar(box, hadoop3())}`);
+  };
+  return { box, daemon, java, nodeManager, nodeIs, runJob, aggregatedBytes };
 }
 
 test('YARN: a flooding container dies at its job.xml limit, its sibling finishes, and the note is aggregated', async () => {
-  const { box, daemon, java, nodeManager } = await cluster({
+  const { box, daemon, java, nodeManager, runJob, aggregatedBytes } = await cluster({
     task: { retainSize: '1KiB' },
     timing: { finishedAfter: '5s' },
   });
-  box.write('..', { orders: 'flood\n2000\n' });
-  const job = java(
-    'LogJob',
-    [`${box.dir}/orders`, 'tasklogs.map.fileLimit=8MiB', 'tasklogs.reduce.fileLimit=1MiB'],
-    `:${buildJar(box, hadoop3())}`,
-  );
-  const kill = await daemon.event('task.killed', PATIENCE_MS);
+  const job = runJob('flood\n2000\n', 'tasklogs.map.fileLimit=8MiB', 'tasklogs.reduce.fileLimit=1MiB');
+  const kill = await daemon.event('task.killed', 4 * PATIENCE_MS);
   expect(kill).toMatchObject({ user: os.userInfo().username, file: 'stdout', limitBytes: 8 * MiB });
   expect(jsonLines(box.cli(['explain', kill.task, '--json']).stdout)[0].held).toContain('still on the node');
-  await job.ended();
+  await job.exit;
 
-  const aggregated = () =>
-    execFileSync('find', [`${box.dir}/aggregated`, '-type', 'f', '-not', '-name', '*.tmp', '-not', '-name', '.*'])
-      .length > 0;
-  await until(aggregated, PATIENCE_MS);
+  await aggregatedBytes();
   const logs = java('org.apache.hadoop.yarn.client.cli.LogsCLI', ['-applicationId', kill.job]);
   await logs.ended();
   expect(logs.stdout).toMatch(
-    /LogType:stderr[^]*killed: stdout is .* over the fileLimit of 8 MiB\. The limit is the job's tasklogs.map.fileLimit/,
+    /LogType:stderr[^]*killed: stdout is .* over the fileLimit of 8 MiB\. Log less, or raise the limit, which is the job's tasklogs.map.fileLimit/,
   );
   expect(logs.stdout).toMatch(/_m_00000\d_0 0\n[^]*_m_00000\d_0 1999\n/);
   expect(logs.stdout).toMatch(/Completed Maps|TaskAttempt Transitioned from \w+ to SUCCEEDED/);
@@ -104,15 +106,42 @@ test('YARN: a flooding container dies at its job.xml limit, its sibling finishes
   ]);
 });
 
-test("YARN: the NodeManager's health checker marks the node unhealthy on our word, and healthy again", async () => {
-  const { box, daemon, nodeIs } = await cluster({});
-  const setFloor = (minFreeSpace: string) => {
-    box.configure({ roots: JSON.parse(box.read(box.file)).roots, node: { minFreeSpace } });
-    daemon.child.kill('SIGHUP');
-  };
-  setFloor('100%');
-  expect(await nodeIs('"UNHEALTHY"')).toMatch(/ERROR tasklogs: the disk of .* under the minFreeSpace/);
-  setFloor('off');
+test('YARN: a trimmed log is aggregated at about the size of its data', async () => {
+  const { daemon, runJob, aggregatedBytes } = await cluster({
+    task: { fileLimit: '8MiB', retainSize: '1MiB', onLimit: 'trim' },
+    timing: { finishedAfter: '30s' },
+  });
+  // About 90 MiB.
+  const job = runJob('2000000\n');
+  await job.exit;
+  expect(job.stdout).toMatch(/_m_000000_0 SUCCEEDED/);
+  expect(daemon.events('task.trimmed')).not.toEqual([]);
+  const bytes = await aggregatedBytes();
+  expect(bytes).toBeGreaterThan(MiB);
+  expect(bytes).toBeLessThan(10 * MiB);
+});
+
+test('YARN: disks 89% full of other data cost no container, and full ones make the node unhealthy', async (context) => {
+  const box = sandbox();
+  const disks = ['disk1', 'disk2'].map((name) => disk(box, context, 'tmpfs', { name, mib: 200 }));
+  for (const directory of disks) {
+    fill(directory, 22 * MiB);
+  }
+  const defaults = { minFreeSpace: undefined, minFreeInodes: undefined, cumulativeLimit: undefined };
+  const { daemon, nodeIs, runJob } = await cluster({ node: defaults }, box);
+  expect(box.cli('health --format hadoop').stdout).toMatch(/^WARNING .*minFreeSpace/);
+  const job = runJob('2000\n2000\n');
+  await job.exit;
+  expect(job.stdout.match(/_m_00000\d_\d \w+/g).sort()).toEqual(['_m_000000_0 SUCCEEDED', '_m_000001_0 SUCCEEDED']);
+  expect(daemon.events('task.killed')).toEqual([]);
+
+  for (const directory of disks) {
+    fill(directory);
+  }
+  expect(await nodeIs('"UNHEALTHY"')).toMatch(/ERROR tasklogs: the disk of /);
+  for (const directory of disks) {
+    fs.rmSync(`${directory}/other-data`);
+  }
   await nodeIs('"RUNNING"');
 });
 

@@ -8,6 +8,7 @@ const WRITE = 'yes | head -c 2M';
 const FLOOD = `${WRITE}; exec sleep 60`;
 /** The stand-in for `slurmstepd` is a shell, which may report the signal. */
 const REASON = /\[tasklogs \S+\] killed: .* the fileLimit of 1 MiB\..*\n(.*Killed.*\n)?$/;
+const waitFor = (file: string) => `until [ -e ${file} ]; do sleep 0.02; done`;
 const CGROUPS = {
   v1: (job: string) => `slurm_node/uid_${ALICE}/job_${job}/step_batch`,
   v2: (job: string) => `system.slice/slurmstepd.scope/job_${job}/step_batch/user/task_0`,
@@ -76,7 +77,7 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
   test("a job's results are no log, though its shell has them as its stdout for a while", async () => {
     const { box, daemon } = node();
     const agent = await daemon();
-    const write = `{ ${WRITE}; until [ -e finish ]; do sleep 0.1; done; }`;
+    const write = `{ ${WRITE}; ${waitFor('finish')}; }`;
     const jobs = [
       startStep(box, `${write} >>results-0; :`),
       startStep(box, `${write} >>results-1 2>&1; :`, { shell: 'sh', errors: 'errors-1' }),
@@ -127,11 +128,12 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
     const { box, daemon } = node();
     const agent = await daemon();
     box.write('', { 'again.out': Buffer.alloc(3 * MiB, 'y\n') });
-    const job = startStep(box, `echo again; until [ -e go ]; do sleep 0.1; done; ${FLOOD}`, { output: 'again.out' });
+    const script = `echo again; ${waitFor('go')}; yes | head -c 8M >results; ${FLOOD}`;
+    const job = startStep(box, script, { output: 'again.out' });
     await until(() => box.cli(['explain', job.id]).status === 0);
     expect(agent.events('task.killed')).toEqual([]);
     box.write('', { go: '' });
-    expect((await agent.event('task.killed')).reason).toContain('in this run again.out has grown');
+    expect((await agent.event('task.killed')).reason).toMatch(/^in this run again.out has grown/);
   });
 
   test("the comment is set while the job lives, on its own task of an array, and a file's name stays text", async () => {
@@ -163,7 +165,7 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
 
   test('a job that ends while Slurm is asked is not reported as killed', async () => {
     const { box, sweep } = node({ scontrol: 'touch logs/finish; until [ -s status-* ]; do sleep 0.01; done' });
-    const job = startStep(box, `${WRITE}; until [ -e finish ]; do sleep 0.01; done`);
+    const job = startStep(box, `${WRITE}; ${waitFor('finish')}`);
     await box.grownTo(job.output, 2 * MiB);
     const run = await sweep();
     expect(await job.status()).toBe(0);
