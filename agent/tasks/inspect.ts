@@ -6,7 +6,7 @@ import { codeOf } from '../linux/sys.js';
 import type { Claim, Layout } from '../model/layout.js';
 import type { Measurement, Place } from '../model/measurement.js';
 import { ANY_BIRTH, type TaskRecord } from '../model/record.js';
-import { type Address, pathOf, type Task, type TaskId } from '../model/task.js';
+import { type Address, type LimitedBytes, pathOf, type Task, type TaskId } from '../model/task.js';
 import { isSealed, workLeft } from '../policy/lifetime.js';
 import { leftForNextRun, limitedBytes } from '../policy/limits.js';
 import { NO_SIZES, sizesOf } from '../policy/sizes.js';
@@ -20,7 +20,7 @@ import { admitLogs, newEvidence, withEvidence } from './logs.js';
 import { emptyMeasurement } from './measure.js';
 import { hasWriter } from './open.js';
 import { claimsOn } from './proof.js';
-import { continueRun, toldToThisRun, writtenBefore } from './runs.js';
+import { continueRun, toldToThisRun, writtenByOthers } from './runs.js';
 import { type Hints, measureTask } from './task-files.js';
 import { findWatchedLogs, isWatched } from './unseen.js';
 
@@ -111,7 +111,7 @@ function inspectOnce(context: Context, question: Question): Inspection | undefin
   // A count that was cut short says nothing of what has been left.
   const isPartial = question.capped === true && measured.overflow !== undefined;
   const left = isPartial ? evidence.record?.left : leftForNextRun(common);
-  const run = isRunning ? runOf(evidence, isPartial ? { ...common, sizeBytes: Infinity } : common) : undefined;
+  const run = isRunning ? runOf(evidence, limitedBytes(common), isPartial) : undefined;
   const told = isFinished ? undefined : toldToThisRun(evidence.record?.told, claims);
   const record = updated(evidence, {
     seenMs: isRunning ? nowMs : seenMs,
@@ -188,12 +188,13 @@ function hasWriterAsFarAsKnown(context: Context, { files }: Measurement, record:
   }
 }
 
-function runOf({ record, claims, places }: Evidence, task: Parameters<typeof limitedBytes>[0]): TaskRecord['run'] {
-  const now = limitedBytes(task);
-  const run = continueRun(record, claims, now);
+function runOf({ record, claims, places }: Evidence, now: LimitedBytes, isPartial: boolean): TaskRecord['run'] {
+  const run = continueRun(record, claims, isPartial ? { ...now, allFilesLimit: Infinity } : now);
   // Before its first write, a descriptor for appending is at position 0.
   const isFirstSight = places.some(isWatched) && !run.inherited && now.allFilesLimit > 0;
-  return isFirstSight ? { ...run, inherited: writtenBefore(claims, now) } : run;
+  // Other jobs, also on other nodes, may append to a job's file at any time.
+  const isJob = places[0]?.layout.jobs !== undefined && claims[0]?.proof === 'scheduler';
+  return isFirstSight || isJob ? { ...run, inherited: writtenByOthers(claims, now, run.inherited) } : run;
 }
 
 /** A reused JVM's limits grow with its attempts, and each keeps a tail of its own. */

@@ -1,5 +1,5 @@
 /** Tells one run of a task from the next. What a run asked for, and what it was told, end with it. */
-import { bytesWrittenBy } from '../linux/proc.js';
+import { bytesWrittenByAll } from '../linux/proc.js';
 import type { Claim } from '../model/layout.js';
 import { orderOf } from '../model/process.js';
 import type { Run, TaskRecord, Told } from '../model/record.js';
@@ -21,11 +21,13 @@ export function continueRun(record: TaskRecord | undefined, claims: readonly Cla
   return { newest, inherited };
 }
 
-/** A log that is only watched is first seen with its writer. It held at least what its writers cannot have written. */
-export function writtenBefore(claims: readonly Claim[], now: LimitedBytes): LimitedBytes {
-  const pids = new Set(claims.flatMap(({ process }) => [process.pid]));
-  const ownBytes = [...pids].reduce((sum, pid) => sum + (bytesWrittenBy(pid) ?? Infinity), 0);
-  return { fileLimit: Math.max(0, now.fileLimit - ownBytes), allFilesLimit: Math.max(0, now.allFilesLimit - ownBytes) };
+/** What the logs hold that these processes cannot have written, and at least what is `known` not to be theirs. */
+export function writtenByOthers(claims: readonly Claim[], now: LimitedBytes, known?: LimitedBytes): LimitedBytes {
+  const ownBytes = bytesWrittenByAll(claims.map(({ process }) => process));
+  return {
+    fileLimit: Math.max(known?.fileLimit ?? 0, now.fileLimit - ownBytes),
+    allFilesLimit: Math.max(known?.allFilesLimit ?? 0, now.allFilesLimit - ownBytes),
+  };
 }
 
 export function toldToThisRun(told: Told | undefined, claims: readonly Claim[]): Told | undefined {

@@ -14,10 +14,13 @@ import { type Baseline, type Offenders, offendersIn } from '../../tasks/offender
 import { ProcessTree } from '../../tasks/process-tree.js';
 import { killRunningTasksOverLimit } from '../steps.js';
 import { Kills, type Sentence } from './kills.js';
-import { afterKill, killText } from './notices.js';
+import { afterKill, beforeKill, killText } from './notices.js';
 import { type Outlet, type RunningInspection, Teller } from './teller.js';
 
 export type { Outlet };
+
+/** Slurm takes no comment on a job that has ended, so a kill waits this long for its answer. */
+const COMMENT_WAIT_MS = 1000;
 
 export class Enforcer {
   readonly kills: Kills;
@@ -88,7 +91,13 @@ export class Enforcer {
     }
     const where = afterKill(inspection, cause, offenders.seeds, context.processes);
     const killing = new Killing(tree, context.clock.monotonicMs(), context.config.timing.killGrace);
-    const failure = killing.begin(members);
+    // A disk that is about to fill cannot wait for Slurm.
+    const comment = isLimit(cause) ? beforeKill(inspection, cause, context) : undefined;
+    if (comment) {
+      this.outlet.tell({ task, comment });
+      killing.putOff((nowMs) => Atomics.load(comment.answered, 0) !== 0 || nowMs - killing.startMs >= COMMENT_WAIT_MS);
+    }
+    const failure = comment ? undefined : killing.begin(members);
     if (failure !== undefined && members.length === 1) {
       return this.kills.giveUp(target, failure);
     }
