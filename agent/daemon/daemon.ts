@@ -1,5 +1,4 @@
 /** The daemon: passes on a timer, the guard on its thread, history, signals, and the service manager. */
-import { setFlagsFromString } from 'node:v8';
 import { loadConfig } from '../config/load.js';
 import { Outlets } from '../events/outlets.js';
 import { stamp } from '../events/stamp.js';
@@ -15,6 +14,7 @@ import { StateWriter } from '../state/writer.js';
 import { messageOf } from '../text/errors.js';
 import type { Site } from '../web/site.js';
 import { Alarm } from './alarm.js';
+import { tuneCollector } from './collector.js';
 import { DaemonLog } from './daemon-log.js';
 import { DiskPool } from './disk-pool.js';
 import { GuardThread } from './guard-thread.js';
@@ -84,10 +84,7 @@ export class Daemon {
     this.log.sayLimits(this.config, this.dryRun || this.config.rehearse);
     await this.serve();
     await this.guard?.caughtUp();
-    // Left alone, V8 grows its heaps to twice the inventory. This comes after the threads' start, which would undo it.
-    for (const flag of ['--semi-space-growth-factor=1', '--heap-growing-percent=15']) {
-      setFlagsFromString(flag);
-    }
+    tuneCollector();
     this.openOutlets();
     this.sayReadiness();
     this.keepWatch();

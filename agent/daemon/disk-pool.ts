@@ -3,6 +3,7 @@ import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import type { Job, Lane, Workers } from '../inventory/workers.js';
 import { filesystemOf } from '../linux/mounts.js';
+import { setUrgency } from '../linux/priority.js';
 import type { Setup } from '../tasks/context.js';
 import { STALLED_AFTER_MS } from './stalls.js';
 import { type FromWorker, SIGN, type ToWorker } from './worker-protocol.js';
@@ -31,10 +32,10 @@ interface Thread {
   isReady: boolean;
   setupKey?: string;
   idle?: NodeJS.Timeout;
-  running?: Running;
+  busy?: Busy;
 }
 
-interface Running {
+interface Busy {
   readonly job: Waiting;
   calls: number;
   /** Counted in checks, so that a daemon that was itself stopped blames no disk. */
@@ -61,7 +62,7 @@ export class DiskPool implements Workers {
 
   /** Whether a thread may be blocked, so that the process cannot end in the usual way. */
   get isBusy(): boolean {
-    return [...this.threads].some(({ running }) => running);
+    return [...this.threads].some(({ busy }) => busy);
   }
 
   configure(setup: Setup): void {
@@ -99,7 +100,7 @@ export class DiskPool implements Workers {
     for (const thread of this.threads) {
       Atomics.store(thread.signs, SIGN.calledOff, 1);
       thread.worker.unref();
-      if (!thread.running) {
+      if (!thread.busy) {
         this.end(thread);
       }
     }
@@ -111,30 +112,31 @@ export class DiskPool implements Workers {
   }
 
   private dispatch(): void {
-    const urgentFirst = this.waiting.sort((a, b) => Number(b.message.isUrgent) - Number(a.message.isUrgent));
-    const startable: Waiting[] = [];
-    this.waiting = urgentFirst.filter((job) => {
+    const jobs = this.waiting.splice(0).sort((a, b) => Number(b.message.isUrgent) - Number(a.message.isUrgent));
+    let lackingThread: Waiting | undefined;
+    for (const job of jobs) {
       const hasRoom = this.hasRoomFor(job);
+      const thread = [...this.threads].find(({ isReady, busy }) => isReady && !busy);
       if (this.isClosed || (this.isAnyStalled(job.lane.devices) && !(job.message.isUrgent && hasRoom))) {
         job.resolve(undefined);
-        return false;
-      }
-      const thread = hasRoom ? [...this.threads].find(({ isReady, running }) => isReady && !running) : undefined;
-      if (thread) {
+      } else if (hasRoom && thread) {
         this.assign(thread, job);
-      } else if (hasRoom) {
-        startable.push(job);
+      } else {
+        this.waiting.push(job);
+        lackingThread ??= hasRoom ? job : undefined;
       }
-      return !thread;
-    });
-    this.startFor(startable[0]);
+    }
+    // This thread hands out the urgent work, and a worker that it starts has its priority.
+    const underWay = [...this.threads].flatMap(({ busy }) => busy?.job ?? []);
+    setUrgency([...this.waiting, ...underWay].some(({ message }) => message.isUrgent));
+    this.startFor(lackingThread);
   }
 
   private hasRoomFor({ lane, message }: Waiting): boolean {
     const most = this.width + (message.isUrgent ? URGENT_EXTRA : 0);
-    const running = [...this.threads].flatMap((thread) => thread.running ?? []);
-    const blockedHere = running.filter(({ device }) => device !== undefined && lane.devices.includes(device));
-    const working = running.filter(({ device }) => device === undefined);
+    const busy = [...this.threads].flatMap((thread) => thread.busy ?? []);
+    const blockedHere = busy.filter(({ device }) => device !== undefined && lane.devices.includes(device));
+    const working = busy.filter(({ device }) => device === undefined);
     return working.length + blockedHere.length < most;
   }
 
@@ -176,7 +178,7 @@ export class DiskPool implements Workers {
     const setup = thread.setupKey === this.setup?.key ? undefined : this.setup;
     clearTimeout(thread.idle);
     thread.setupKey = this.setup?.key;
-    thread.running = { job, calls: Number.NaN, silentMs: 0 };
+    thread.busy = { job, calls: Number.NaN, silentMs: 0 };
     Atomics.store(thread.signs, SIGN.calledOff, 0);
     Atomics.store(thread.signs, SIGN.descriptor, -1);
     thread.worker.postMessage({ ...job.message, setup });
@@ -184,23 +186,27 @@ export class DiskPool implements Workers {
   }
 
   private receive(thread: Thread, message: FromWorker): void {
-    const job = thread.running?.job;
+    const job = thread.busy?.job;
     thread.isReady = true;
-    thread.running = undefined;
+    thread.busy = undefined;
     if (message.kind === 'failed') {
       job?.reject(new Error(message.reason));
     } else if (message.kind === 'done') {
       job?.resolve(message.output);
     }
-    const endIfSpare = (): unknown =>
-      [...this.threads].some((other) => other !== thread && other.isReady && !other.running?.device) &&
-      this.end(thread);
-    thread.idle = setTimeout(endIfSpare, IDLE_MS).unref();
+    thread.idle = setTimeout(() => this.endIfSpare(thread), IDLE_MS).unref();
     if (this.isClosed) {
       this.end(thread);
     }
     this.noteRecoveries();
     this.dispatch();
+  }
+
+  private endIfSpare(thread: Thread): void {
+    const answers = ({ isReady, busy }: Thread): boolean => isReady && busy?.device === undefined;
+    if ([...this.threads].some((other) => other !== thread && answers(other))) {
+      this.end(thread);
+    }
   }
 
   private end(thread: Thread): void {
@@ -211,18 +217,17 @@ export class DiskPool implements Workers {
   }
 
   private check(): void {
-    for (const { running, signs } of this.threads) {
-      if (!running) {
+    for (const { busy, signs } of this.threads) {
+      if (!busy) {
         continue;
       }
       const calls = Atomics.load(signs, SIGN.calls);
-      running.silentMs = calls === running.calls ? running.silentMs + CHECK_EVERY_MS : 0;
-      running.calls = calls;
-      running.device =
-        running.silentMs < BLOCKED_AFTER_MS ? undefined : (running.device ?? blame(running.job.lane, signs));
-      if (running.silentMs >= STALLED_AFTER_MS && running.device !== undefined) {
+      busy.silentMs = calls === busy.calls ? busy.silentMs + CHECK_EVERY_MS : 0;
+      busy.calls = calls;
+      busy.device = busy.silentMs < BLOCKED_AFTER_MS ? undefined : (busy.device ?? blame(busy.job.lane, signs));
+      if (busy.silentMs >= STALLED_AFTER_MS && busy.device !== undefined) {
         Atomics.store(signs, SIGN.calledOff, 1);
-        this.noteStall(running.device);
+        this.noteStall(busy.device);
       }
     }
     this.noteRecoveries();
@@ -243,7 +248,7 @@ export class DiskPool implements Workers {
 
   private noteRecoveries(): void {
     for (const device of this.stalled.keys()) {
-      if (![...this.threads].some(({ running }) => running?.device === device)) {
+      if (![...this.threads].some(({ busy }) => busy?.device === device)) {
         this.stalled.delete(device);
         this.onChange(device, false);
       }

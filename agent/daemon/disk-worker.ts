@@ -33,7 +33,6 @@ const signs = workerData as Int32Array;
 const send = (message: FromWorker): void => port.postMessage(message);
 const isCalledOff = (): boolean => Atomics.load(signs, SIGN.calledOff) !== 0;
 let context: Context | undefined;
-let wasUrgent = false;
 
 showSignsOfLife();
 port.on('message', ({ setup, name, input, isUrgent }: ToWorker) => {
@@ -42,10 +41,7 @@ port.on('message', ({ setup, name, input, isUrgent }: ToWorker) => {
     port.close();
     return;
   }
-  if (isUrgent !== wasUrgent) {
-    wasUrgent = isUrgent;
-    setUrgency(isUrgent);
-  }
+  setUrgency(isUrgent);
   try {
     if (setup) {
       context?.update(setup);

@@ -4,7 +4,7 @@ import { Guard, type Host } from '../guard/guard.js';
 import { systemClock } from '../linux/clock.js';
 import { Inotify } from '../linux/inotify.js';
 import { READABLE, silence, waitFor } from '../linux/poll.js';
-import { setUrgency } from '../linux/priority.js';
+import { raiseOwnSession, setUrgency } from '../linux/priority.js';
 import { messageOf } from '../text/errors.js';
 import type { FromGuard, GuardData, ToGuard } from './guard-thread.js';
 
@@ -21,6 +21,7 @@ const host: Host = {
   askForPass: (alarm) => send({ kind: 'alarm', alarm }),
 };
 
+raiseOwnSession();
 setUrgency(true);
 run(startInotify());
 

@@ -20,7 +20,9 @@ import { LEAST_WAIT_MS, MOST_WAIT_MS } from './timing.js';
 import { SLOWER, WatchList } from './watch-list.js';
 
 /** New processes are read this often, so that a flood never has to wait for thousands to be read. */
-const SCAN_MS = { usual: 250, blind: 50, redirections: 5000 };
+const SCAN_MS = { usual: 250, blind: 50, inBurst: 20, redirections: 5000 };
+/** So many new processes at one reading are a burst. */
+const BURST = 10;
 /** However many looks or kills are due, the guard turns to what is new after this long. */
 const SLICE_MS = 2;
 const PEAKS_EVERY_MS = 3_600_000;
@@ -70,7 +72,10 @@ export class Guard {
     );
     this.space = new SpaceWatch({
       tasks: () => this.watches.tasks().filter(({ state }) => state === 'running' || state === 'ending'),
-      lookAt: (disk) => this.watches.lookAtWriters((task) => task.state !== 'finished' && Boolean(usageOn(task, disk))),
+      lookAt: (disk) => {
+        this.watches.hasten((task) => task.state !== 'finished' && usageOn(task, disk) !== undefined);
+        this.watches.lookAtDue(clock.monotonicMs() + SLICE_MS);
+      },
       isBusy: ({ id }) => [...this.acting.values()].includes(pathOf(id)),
       run: (action) => (action.kind === 'kill' ? this.kill(action) : this.act(action)),
       askForPass: (alarm) => host.askForPass(alarm),
@@ -212,6 +217,9 @@ export class Guard {
 
   private traceProcesses(): void {
     const changed = this.context.processes.read().takeChanged();
+    if (changed.length >= BURST) {
+      this.dueMs.scan = Math.min(this.dueMs.scan, this.clock.monotonicMs() + SCAN_MS.inBurst);
+    }
     for (const { address, descriptors } of traceTasks(this.context, changed)) {
       this.watches.trace(address, descriptors);
     }

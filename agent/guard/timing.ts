@@ -33,17 +33,16 @@ export class Timetable<Item> {
     this.dueMs.delete(item);
   }
 
-  /** By turns the latest, which may be a new flood, and the one that has waited longest. */
-  *dueBy(nowMs: number): Generator<Item> {
+  /** By turns the most urgent, which may be a new flood, and the one that has waited longest. */
+  *dueBy(nowMs: number, urgencyOf: (item: Item) => number): Generator<Item> {
     const due: Item[] = [];
     for (const [item, dueMs] of this.dueMs) {
       if (dueMs <= nowMs) {
         due.push(item);
       }
     }
-    for (let first = 0, last = due.length - 1; first <= last; first++, last--) {
-      yield* new Set([due[last], due[first]] as Item[]);
-    }
+    const byUrgency = due.toSorted((a, b) => urgencyOf(b) - urgencyOf(a));
+    yield* new Set(byUrgency.flatMap((item, position) => [item, due[position] ?? item]));
   }
 
   nextMs(): number {

@@ -27,6 +27,7 @@ export interface Listener extends Pick<GuardHost, 'report'> {
 /** A watch, and what is kept about looking at it. */
 interface Post {
   readonly watch: Watch;
+  /** When it last showed a sign of life. */
   activeAtMs: number;
   waitMs: number;
   written?: string;
@@ -129,7 +130,7 @@ export class WatchList {
 
   /** Looks at the tasks that are due, as far as it gets by `untilMs`. */
   lookAtDue(untilMs: number): void {
-    for (const post of this.timetable.dueBy(this.nowMs())) {
+    for (const post of this.timetable.dueBy(this.nowMs(), ({ activeAtMs }) => activeAtMs)) {
       this.look(post);
       if (this.nowMs() > untilMs) {
         return;
@@ -137,11 +138,11 @@ export class WatchList {
     }
   }
 
-  /** Looks now at some of the tasks that are on the clock, and at any that has not been looked at yet. */
-  lookAtWriters(isWanted: (task: Task) => boolean): void {
+  /** Some of the tasks on the clock, and any that has not been looked at yet, are due now. */
+  hasten(isWanted: (task: Task) => boolean): void {
     for (const post of this.timetable.items()) {
       if (!post.watch.task || isWanted(post.watch.task)) {
-        this.look(post);
+        this.schedule(post, 0);
       }
     }
   }
@@ -206,6 +207,7 @@ export class WatchList {
     if (isWriting || finding.needsClock) {
       this.directories?.disarm(path);
     } else if (this.directories?.isArmed(path)) {
+      this.schedule(post, finding.idleWaitMs);
       return;
     } else {
       // One more look follows, for what was written before inotify was on.
@@ -229,12 +231,15 @@ export class WatchList {
     const post = this.posts.get(path);
     if (post) {
       post.written = name;
+      post.activeAtMs = this.nowMs();
       this.schedule(post, hasItsProcess(post.watch.task) ? post.waitMs : 0);
     }
   }
 
   private schedule(post: Post, waitMs: number): void {
-    this.timetable.add(post, this.nowMs(), waitMs);
+    if (waitMs < Infinity) {
+      this.timetable.add(post, this.nowMs(), waitMs);
+    }
   }
 
   private postOf(address: Address, activeAtMs = this.nowMs()): Post {

@@ -32,8 +32,11 @@ export interface Tools {
 export interface Finding {
   readonly measured: Measurement;
   readonly hasChanged: boolean;
+  /** Until the next look, if it writes. */
   readonly waitMs: number;
-  /** inotify would miss its writes, or something is due whether or not it writes. */
+  /** The same if it does not. */
+  readonly idleWaitMs: number;
+  /** inotify would miss its writes. */
   readonly needsClock: boolean;
 }
 
@@ -174,7 +177,8 @@ export class Watch {
       measured,
       hasChanged,
       waitMs: Math.min(untilLimitMs(task, measured), untilInspectionMs, untilEndMs),
-      needsClock: isRunning && (untilInspectionMs < Infinity || hasUnreportedWrites(measured)),
+      idleWaitMs: untilInspectionMs,
+      needsClock: isRunning && hasUnreportedWrites(measured),
     };
   }
 }

@@ -1,13 +1,35 @@
+/** A flood competes with whatever is to stop it for a core. Only root may run ahead of it. */
+import fs from 'node:fs';
 import os from 'node:os';
+import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
+import { readProcess } from './proc.js';
 
 const URGENT = -10;
-const USUAL = os.getPriority();
+/** A new thread has the priority of the one that started it, so the usual one is handed down. */
+const USUAL = (getEnvironmentData('usualPriority') as number | undefined) ?? os.getPriority();
+setEnvironmentData('usualPriority', USUAL);
+let current = os.getPriority();
 
-/** On Linux this is the calling thread's alone. A flood competes with whatever is to stop it for a core. */
+/** On Linux this is the calling thread's alone. */
 export function setUrgency(isUrgent: boolean): void {
+  const wanted = isUrgent ? URGENT : USUAL;
   try {
-    os.setPriority(isUrgent ? URGENT : USUAL);
+    if (wanted !== current) {
+      current = wanted;
+      os.setPriority(wanted);
+    }
   } catch {
-    // Only root may.
+    return;
+  }
+}
+
+/** With autogroups, the kernel shares cores among sessions first. A session that is not the agent's own is left as it is. */
+export function raiseOwnSession(): void {
+  try {
+    if (readProcess(process.pid)?.session === process.pid) {
+      fs.writeFileSync('/proc/self/autogroup', String(URGENT));
+    }
+  } catch {
+    return;
   }
 }

@@ -10,8 +10,8 @@ export type Extent = 'new' | 'listed' | 'redirected';
 const EXTENTS: Extent[] = ['new', 'listed', 'redirected'];
 /** A process this young may not have redirected its output yet. */
 const YOUNG_TICKS = 1000 / TICK_MS;
-/** After a burst of new processes, checking them all again would hold up a kill. */
-const MAX_YOUNG = 64;
+/** After a burst of new processes, reading them all again in every round would hold up a kill. */
+const YOUNG = { everyRound: 4, atMost: 64, allEveryMs: 50 };
 /** Trying this many pids one by one is still quicker than listing /proc. */
 const MAX_PROBES = 256;
 
@@ -27,6 +27,7 @@ export class ProcessTable implements Processes {
   private readonly changed = new Set<number>();
   private newest = Number.NaN;
   private nowTicks = 0;
+  private youngReadAtMs = -Infinity;
   /** The position in `EXTENTS` of the widest reading of this round. */
   private readInRound = -1;
 
@@ -104,11 +105,21 @@ export class ProcessTable implements Processes {
     return now;
   }
 
+  /** Those that are still young when they have been read come back. */
+  private takeYoung(): Set<number> {
+    const nowMs = performance.now();
+    const isForAll = nowMs - this.youngReadAtMs >= YOUNG.allEveryMs;
+    const young = [...this.young].slice(-YOUNG.atMost);
+    const taken = isForAll ? young : young.slice(-YOUNG.everyRound);
+    this.young = new Set(young.slice(0, young.length - taken.length));
+    this.youngReadAtMs = isForAll ? nowMs : this.youngReadAtMs;
+    return new Set(taken);
+  }
+
   private pidsToRead(extent: Extent): Set<number> {
     const previous = this.newest;
     const newest = newestPid();
-    const pids = new Set([...this.young].slice(-MAX_YOUNG));
-    this.young = new Set();
+    const pids = this.takeYoung();
     this.newest = newest;
     if (extent === 'new' && newest === previous && pids.size === 0) {
       return pids;

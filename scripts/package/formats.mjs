@@ -33,7 +33,7 @@ export function buildDeb({ tree, out, revision }) {
     'Priority: optional',
     `Installed-Size: ${Number.parseInt(run('du', '-sk', tree), 10)}`,
     'Depends: libc6 (>= 2.28), libstdc++6 (>= 8), libgcc-s1 | libgcc1',
-    'Recommends: procps',
+    'Recommends: procps, libgssapi-krb5-2',
     `Description: ${manifest.description}`,
     ...DESCRIPTION.map((line) => ` ${line}`),
   ];
@@ -67,7 +67,7 @@ Summary: ${manifest.description}
 License: ${licenceNames()}
 AutoReqProv: no
 Requires: glibc >= 2.28, libstdc++ >= 8, libgcc, coreutils, /bin/sh
-Recommends: procps-ng
+Recommends: procps-ng, krb5-libs
 
 # The files are final: nothing is to strip Node, rewrite a script's first line or add links for debuggers.
 %global __os_install_post %{nil}

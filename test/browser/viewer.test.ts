@@ -191,7 +191,9 @@ test('a cut leaves the reader the text that they had, and then only our own mark
   await page.getByRole('button', { name: 'Show it as it is now' }).click();
   const [ours, ...kept] = listOf(box.read('t/stdout'));
   await soon(rows).toEqual([`${(Number(/\d+/.exec(ours)) / KiB).toFixed(1)} KiB removed here`, ...kept]);
-  await soon(() => text('#headline')).toMatch(/stdout cut to the last 4 KiB \(retainSize\), which freed 2\d(\.\d)? KiB/i);
+  await soon(() => text('#headline')).toMatch(
+    /stdout cut to the last 4 KiB \(retainSize\), which freed 2\d(\.\d)? KiB/i,
+  );
 });
 
 test('a trim while the log is open is said, with the whole amount, which stays when its hole becomes a marker', async () => {

@@ -131,6 +131,8 @@ test("whatever is in a task's files and the agent's own, the pass ends and the t
     withSandbox({ roots: [{ path: 'logs' }, { path: 'hadoop', layout: 'hadoop' }] }, async (box) => {
       box.write('..', { ...tree, 'logs/t/stdout': 'x' });
       await box.pass();
+      // While it is damaged, every task counts as held.
+      fs.rmSync(`${box.dir}/.tasklogs/controls.json`);
       box.clock.advance(2 * DAY);
       await box.pass();
       expect([box.list(), box.list('../hadoop')]).toEqual([[], []]);

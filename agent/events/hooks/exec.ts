@@ -2,6 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { endOwnTree } from '../../linux/own-tree.js';
+import { setUrgency } from '../../linux/priority.js';
 import { findAccount } from '../../linux/users.js';
 import type { Hook } from '../../model/config.js';
 import type { AgentEvent } from '../../model/event.js';
@@ -44,6 +45,8 @@ export async function execute(
     ? { PATH: surroundings.environment.PATH, HOME: account.home, USER: account.name, LOGNAME: account.name }
     : withoutSecrets(surroundings);
   const [program = '', ...args] = exec;
+  // A child has the priority of the thread that starts it.
+  setUrgency(false);
   const child = spawn(program, args, {
     env: { ...inherited, ...variablesFor(event) },
     cwd: '/',
