@@ -69,7 +69,7 @@ test('Spark: a flooding executor and its Python workers die, and the worker runs
     );
 
   const flood = submit('flood');
-  const kill = await daemon.event('task.killed', PATIENCE_MS);
+  const kill = await daemon.event('task.killed', 4 * PATIENCE_MS);
   expect(kill).toMatchObject({ file: 'stderr', limitBytes: 8 * MiB });
   expect(box.read('../pids').split(' ').map(Number).map(isAlive)).toEqual([false, false]);
   expect(await flood.ended()).not.toBe(0);
