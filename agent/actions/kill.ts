@@ -12,7 +12,7 @@ const GIVE_UP_MS = 5000;
 export type Progress = 'dying' | 'dead' | 'never begun' | { readonly failure: string };
 
 /** SIGTERM at once; then, as the caller keeps advancing it, SIGKILL in rounds. Never SIGSTOP: `su` would stop too. */
-export class Kill {
+export class Killing {
   private readonly seen = new Set<number>();
   private forcedAtMs: number | undefined;
   private failure: string | undefined;
@@ -25,7 +25,7 @@ export class Kill {
     private graceMs: number,
   ) {}
 
-  /** Undefined if all of `members` have been signalled. */
+  /** Returns why one of `members` could not be signalled. */
   begin(members: readonly Process[]): string | undefined {
     this.signal(members, 'SIGTERM');
     return this.failure;
@@ -41,7 +41,7 @@ export class Kill {
   }
 
   /** It loses the rest of its grace, and is put off no longer. */
-  hurry(): void {
+  endGrace(): void {
     this.graceMs = 0;
     this.mayBegin &&= () => true;
   }

@@ -103,8 +103,7 @@ function describeLosses(events: readonly AgentEvent[]): string | undefined {
   const cut = real.findLast(({ type }) => type === 'logs.truncated');
   const trim = real.findLast(({ type }) => type === 'task.trimmed');
   if (cut) {
-    const kept = `the last ${formatBytes(cut.limitBytes ?? 0)}`;
-    return `${cut.file ?? 'its logs'} had ${formatBytes(cut.sizeBytes ?? 0)}, and ${kept}${cut.file === undefined ? ' of each' : ''} was kept (retainSize)`;
+    return `${cut.reason}, which freed ${formatBytes(cut.freedBytes ?? 0)}`;
   }
   return trim && `the middle of its logs, or their oldest rotations, were trimmed away: ${trim.reason}`;
 }
