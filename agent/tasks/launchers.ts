@@ -1,24 +1,20 @@
 /** Processes that have a task's log on their stdout or stderr, and yet are not the task. */
-import path from 'node:path';
 import { isStepDaemon } from '../layouts/slurm/jobs.js';
 import {
   bytesWrittenBy,
   closesOnExec,
   descriptorsOf,
   isForWriting,
-  linkOf,
   openFiles,
   TICK_MS,
   uptimeTicks,
 } from '../linux/proc.js';
+import { FIRST_PARKED_FD, isShell } from '../linux/shells.js';
 import type { TaskFile } from '../model/measurement.js';
 import type { Process, Processes } from '../model/process.js';
 import { sizeOf } from '../policy/sizes.js';
 import { isOpenFile } from './proof.js';
 
-const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
-/** Where a shell parks its own stdout during a redirection. */
-const FIRST_PARKED_FD = 10;
 const RELAY_LOOKS = 12;
 /** A child that has lived this long is a command of its own, and not one turn of a loop. */
 const COMMAND_TICKS = 1000 / TICK_MS;
@@ -28,7 +24,7 @@ export function isLauncher(process: Process, files: readonly TaskFile[], process
     return true;
   }
   const log = files.find((file) => process.outputs.some((open) => isOpenFile(open, file)));
-  if (!log || !SHELL.test(path.basename(linkOf(process.pid, 'exe') ?? ''))) {
+  if (!log || !isShell(process.pid)) {
     return false;
   }
   const shell = new Shell(process.pid, files);

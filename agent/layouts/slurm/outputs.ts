@@ -1,10 +1,8 @@
 /** The files that Slurm has opened as a job's outputs, always for appending. A program's own `> results.dat` is none. */
 import path from 'node:path';
-import { closesOnExec, descriptorsOf, isForAppending, isForWriting, linkOf, openFileAt } from '../../linux/proc.js';
+import { closesOnExec, descriptorsOf, isForAppending, isForWriting, openFileAt } from '../../linux/proc.js';
+import { FIRST_PARKED_FD, isShell } from '../../linux/shells.js';
 import type { OpenFile, Process, Processes } from '../../model/process.js';
-
-const SHELL = /^(sh|ash|dash|bash|[mp]?d?ksh\d*|zsh|busybox)( \(deleted\))?$/;
-const FIRST_PARKED_FD = 10;
 
 /** `daemons` are the job's `slurmstepd`s, the batch script's first. The file for the job's errors comes first. */
 export function outputsAmong(
@@ -44,7 +42,7 @@ function outputsGivenTo({ pid, outputs }: Process, errors: readonly OpenFile[]):
 }
 
 function parkedBy(pid: number): string[] {
-  if (!SHELL.test(path.basename(linkOf(pid, 'exe') ?? ''))) {
+  if (!isShell(pid)) {
     return [];
   }
   return descriptorsOf(pid)
