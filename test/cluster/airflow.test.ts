@@ -162,6 +162,10 @@ test('Airflow 3: floods fail with the reason in their log, the worker goes on, a
   expect((await cli.run('explain', 'python_flood')).stdout).toContain('task.killed');
 
   const today = box.list('dag_processor').find((name) => name !== 'latest');
+  // Airflow makes the link only if the day's directory was there when its processor started.
+  if (!box.exists('dag_processor/latest')) {
+    fs.symlinkSync(today, box.path('dag_processor/latest'));
+  }
   box.write('dag_processor/2020-01-01/dags-folder', { 'logs.py.log': 'old\n' }, 2 * DAY);
   box.configure({
     roots: JSON.parse(box.read(box.file)).roots,

@@ -72,10 +72,10 @@ test('Spark: a flooding executor and its Python workers die, and the worker runs
   const kill = await daemon.event('task.killed', 4 * PATIENCE_MS);
   expect(kill).toMatchObject({ file: 'stderr', limitBytes: 8 * MiB });
   expect(box.read('../pids').split(' ').map(Number).map(isAlive)).toEqual([false, false]);
-  expect(await flood.ended()).not.toBe(0);
+  expect(await flood.exit).not.toBe(0);
 
   const next = submit('quiet');
-  expect([await next.ended(), next.stdout, isAlive(worker.pid)]).toEqual([
+  expect([await next.exit, next.stdout, isAlive(worker.pid)]).toEqual([
     0,
     expect.stringContaining('result 42'),
     true,
