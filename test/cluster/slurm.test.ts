@@ -34,7 +34,7 @@ async function node({ conf = {}, cleanup = false } = {}) {
     expect(kill).toMatchObject({ job, user: 'nobody', limitBytes: 4 * MiB });
     expect(processesOf(job)).toEqual([]);
     expect(await slurm.endOf(name)).toBe('FAILED');
-    expect(box.read(log).slice(-KiB)).toMatch(REASON);
+    await until(() => REASON.test(box.read(log).slice(-KiB)));
     await slurm.poll(async () => (await slurm.field(name, 'admin_comment')).includes(kill.reason));
     return kill;
   };

@@ -45,7 +45,7 @@ test.for([
   await until(() => box.exists('../went-on'));
   expect(isAlive(worker.pid)).toBe(true);
   expect(isAlive(quiet)).toBe(true);
-  const reason = /^.*killed: .*$/m.exec(box.read(logOf('load')))?.[0];
+  const reason = await until(() => /^.*killed: .*$/m.exec(box.read(logOf('load')))?.[0]);
   expect(reason).toMatch(kind.line === JSON_LINE ? /^\{"timestamp":.*"level":"error".*\}$/ : /^\[tasklogs /);
 });
 

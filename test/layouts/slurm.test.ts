@@ -45,7 +45,8 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
     expect(await agent.event('task.killed')).toMatchObject({ task: job.id, file: job.output });
     expect(isAlive(await box.pidIn('orphan'))).toBe(false);
     expect(await job.status()).toBeGreaterThan(128);
-    expect(box.read(job.output).slice(-500)).toMatch(REASON);
+    await until(() => REASON.test(box.read(job.output).slice(-500)));
+    await until(() => scontrol.args().length > 0);
     expect(scontrol.args()).toEqual(['update', `jobid=${job.id}`, expect.stringMatching(/^AdminComment=.*fileLimit/)]);
     expect(isAlive(neighbour.pid)).toBe(true);
   });
@@ -71,7 +72,7 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
     expect(await agent.event('task.killed')).toMatchObject({ task: batch.id, file: 'rank-0.txt' });
     expect(await batch.status()).toBeGreaterThan(128);
     expect(await step.status()).toBeGreaterThan(128);
-    expect(box.read('errors.txt')).toMatch(REASON);
+    await until(() => REASON.test(box.read('errors.txt')));
   });
 
   test("a job's results are no log, though its shell has them as its stdout for a while", async () => {
