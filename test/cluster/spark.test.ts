@@ -75,11 +75,7 @@ test('Spark: a flooding executor and its Python workers die, and the worker runs
   expect(await flood.exit).not.toBe(0);
 
   const next = submit('quiet');
-  expect([await next.exit, next.stdout, isAlive(worker.pid)]).toEqual([
-    0,
-    expect.stringContaining('result 42'),
-    true,
-  ]);
+  expect([await next.exit, next.stdout, isAlive(worker.pid)]).toEqual([0, expect.stringContaining('result 42'), true]);
   await until(() => daemon.events('logs.truncated').some(({ task }) => task === kill.task));
   expect(box.read(kill.path, 'stderr')).toContain('over the fileLimit of 8 MiB');
   expect(fs.statSync(`${kill.path}/data.txt`).size).toBe(10_000);

@@ -125,6 +125,15 @@ describe.skipIf(!IS_ROOT)('slurm', () => {
     },
   );
 
+  test.for([false, true])('a job does not pay for what another has left in its file (cleanup: %s)', async (cleanup) => {
+    const { box, sweep } = node({ root: { cleanup } });
+    const quiet = await quietJob(box, { output: 'slurm-all.out' });
+    await sweep();
+    await startStep(box, WRITE, { output: quiet.output }).status();
+    await sweep();
+    expect(isAlive(quiet.pid)).toBe(true);
+  });
+
   test('a requeued job is not charged for what its output held already', async () => {
     const { box, daemon } = node();
     const agent = await daemon();
