@@ -177,8 +177,7 @@ export class Guard {
 
   private advanceKills(): void {
     for (const path of this.enforcer.kills.advance(this.clock.monotonicMs() + SLICE_MS)) {
-      this.watches.reportPeak(path);
-      this.watches.inspectSoon(path);
+      this.watches.noteKillEnded(path);
     }
   }
 

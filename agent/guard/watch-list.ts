@@ -31,6 +31,8 @@ interface Post {
   activeAtMs: number;
   waitMs: number;
   written?: string;
+  /** Whether it is taken to be running, or to have just begun. */
+  isLive: boolean;
 }
 
 export class WatchList {
@@ -124,13 +126,22 @@ export class WatchList {
     }
   }
 
+  noteKillEnded(path: string): void {
+    const post = this.posts.get(path);
+    if (post) {
+      post.isLive = false;
+      this.reportPeak(path);
+      this.inspectSoon(path);
+    }
+  }
+
   inspectAllSoon(): void {
     this.posts.forEach((_post, path) => this.inspectSoon(path));
   }
 
   /** Looks at the tasks that are due, as far as it gets by `untilMs`. */
   lookAtDue(untilMs: number): void {
-    for (const post of this.timetable.dueBy(this.nowMs(), ({ activeAtMs }) => activeAtMs)) {
+    for (const post of this.timetable.dueBy(this.nowMs(), urgencyOf)) {
       this.look(post);
       if (this.nowMs() > untilMs) {
         return;
@@ -151,7 +162,7 @@ export class WatchList {
     this.look(this.postOf(action.task.id), action);
   }
 
-  reportPeak(path: string): void {
+  private reportPeak(path: string): void {
     const watch = this.get(path);
     const peak = watch?.task && watch.trend.takePeak(watch.task);
     if (peak) {
@@ -201,6 +212,7 @@ export class WatchList {
   private planNextLook(post: Post, finding: Finding, isWriting: boolean): void {
     const { path } = post.watch;
     post.waitMs = finding.waitMs;
+    post.isLive = post.watch.task?.state === 'running';
     if (isWriting) {
       post.activeAtMs = this.nowMs();
     }
@@ -248,6 +260,7 @@ export class WatchList {
       watch: new Watch(address, this.recalled.get(path), this.tools),
       activeAtMs,
       waitMs: 0,
+      isLive: true,
     };
     this.posts.set(path, post);
     return post;
@@ -264,4 +277,9 @@ export class WatchList {
   private nowMs(): number {
     return this.tools.context.clock.monotonicMs();
   }
+}
+
+/** The agent's own notices and cuts wake tasks that it has killed, and those must not come before a new flood. */
+function urgencyOf({ activeAtMs, isLive }: Post): number {
+  return isLive ? activeAtMs : activeAtMs - KEEP_NEW_MS;
 }
