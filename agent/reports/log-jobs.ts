@@ -8,7 +8,6 @@ import { type Needle, searchStep } from './log-search.js';
 import { unfold, windowOf } from './log-window.js';
 import { type LogSource, listLogs, NoSuchLog, type OpenLog, openLog } from './logs.js';
 
-const COPY_BYTES = 2 ** 19;
 /** For so long after a cut, its event may not be in the journal yet. */
 const JUST_CUT_MS = 5000;
 
@@ -43,17 +42,22 @@ export const searchLogJob = defineLogJob('search a log', (log, asked: { needle: 
   searchStep(log, asked.needle, asked),
 );
 
-/** The next bytes as they are, or a marker for the next hole. */
-export const copyLogJob = defineLogJob('copy a log', (log, { start, end }: Range) => {
-  const [data = { start: end, end }] = log.file.dataIn({ start, end: Math.min(end, log.end) });
-  if (start < Math.min(data.start, log.end)) {
+/** The next bytes as they are, or a marker for the next hole. A copy in each message would pile up as garbage. */
+export const copyLogJob = defineLogJob('copy a log', (log, asked: Range & { into: SharedArrayBuffer }) => {
+  const { start, into } = asked;
+  const end = Math.min(asked.end, log.end);
+  const answer = (bytes: Buffer, next: number): { sizeBytes: number; end: number; length: number } => ({
+    sizeBytes: bytes.copy(new Uint8Array(into)),
+    end: next,
+    length: log.end,
+  });
+  const [data = { start: end, end }] = log.file.dataIn({ start, end });
+  if (start < data.start) {
     const endsLine = start === 0 || log.file.read({ start: start - 1, end: start })[0] === NEWLINE;
-    const holeEnd = Math.min(data.start, log.end);
-    const bytes: Uint8Array = Buffer.from(`${endsLine ? '' : '\n'}${markerFor(holeEnd - start)}`);
-    return { bytes, end: holeEnd, length: log.end };
+    return answer(Buffer.from(`${endsLine ? '' : '\n'}${markerFor(data.start - start)}`), data.start);
   }
-  const bytes: Uint8Array = log.file.read({ start, end: Math.min(data.end, log.end, start + COPY_BYTES) });
-  return { bytes, end: start + bytes.length, length: log.end };
+  const bytes = log.file.read({ start, end: Math.min(data.end, start + into.byteLength) });
+  return answer(bytes, start + bytes.length);
 });
 
 /** Each list of pids, with their descendants. */

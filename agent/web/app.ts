@@ -1,6 +1,8 @@
 /** The routes, all of them read-only. */
 import fs from 'node:fs';
 import path from 'node:path';
+import type { HttpBindings } from '@hono/node-server';
+import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response';
 import { type Context, Hono } from 'hono';
 import { UsageError } from '../config/usage-error.js';
 import { messageOf } from '../text/errors.js';
@@ -31,7 +33,6 @@ const ASSET_TYPES: Partial<Record<string, string>> = {
   '.js': 'text/javascript',
   '.svg': 'image/svg+xml',
 };
-const TEXT = 'text/plain; charset=utf-8';
 
 export function createApp(sources: Sources): Hono {
   const app = new Hono();
@@ -90,12 +91,11 @@ function addGuardedRoutes(app: Hono, sources: Sources): void {
     app.get(route, async (c) => c.html(await render(c.req.query())));
   const readerFor = (c: Context): LogReader => new LogReader(surveyed(), c.req.query());
   const stream = async (c: Context, chunks: AsyncGenerator<Uint8Array>, saveAs?: string): Promise<Response> => {
-    const body = await streams.start(chunks, c.req.raw);
-    c.header('content-disposition', saveAs && attachment(saveAs));
-    return c.newResponse(body, 200, {
-      'content-type': saveAs ? 'application/octet-stream' : TEXT,
-      'transfer-encoding': 'chunked',
-    });
+    const kind: Record<string, string> = saveAs
+      ? { 'content-type': 'application/octet-stream', 'content-disposition': attachment(saveAs) }
+      : { 'content-type': 'text/plain; charset=utf-8' };
+    await streams.send(chunks, { ...HEADERS, ...kind }, (c.env as HttpBindings).outgoing);
+    return RESPONSE_ALREADY_SENT;
   };
 
   page('/', (query) => overviewPage(surveyed(), sources, query));

@@ -1,8 +1,8 @@
 import { html } from 'hono/html';
 import type { AgentEvent, EventType } from '../model/event.js';
 import { count, formatBytes, formatTime } from '../text/format.js';
-import { address } from './links.js';
-import { badge, type Column, type Content, type Level, link, type Markup, table, taskLink, time } from './markup.js';
+import { address, queryOf } from './links.js';
+import { badge, type Column, type Content, type Level, link, type Markup, table, time } from './markup.js';
 import type { EventRow } from './recent-events.js';
 
 const LEVELS: Partial<Record<EventType, Level>> = {
@@ -54,6 +54,10 @@ function whose({ last, count: events, firstTime }: EventRow): Content[] {
   return [link(count(events, noun), address('/events', { type: last.type, since: firstTime })), undefined, undefined];
 }
 
-function subjectOf({ task, path, born }: AgentEvent): Content {
-  return task === undefined || path === undefined ? (task ?? path) : taskLink(task, { path, born });
+/** An event of 0.1.0 does not say when its task was born, so its own time has to tell the task from a namesake. */
+function subjectOf({ task, path, born, time: at }: AgentEvent): Content {
+  if (task === undefined || path === undefined) {
+    return task ?? path;
+  }
+  return link(task, address('/task', { ...queryOf({ path, born }), seen: born === undefined ? at : undefined }));
 }

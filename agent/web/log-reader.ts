@@ -16,6 +16,7 @@ import { Refusal } from './refusal.js';
 import { requestedTask } from './requested-task.js';
 
 const MAX_HITS = 500;
+const COPY_BYTES = 2 ** 20;
 const EVENT_WAITS = 8;
 const EVENT_WAIT_MS = 250;
 
@@ -81,18 +82,19 @@ export class LogReader {
     }
   }
 
-  /** As `tasklogs logs` gives it to a pipe, up to the length that it had at first. */
+  /** As `tasklogs logs` gives it to a pipe, up to the length that it had at first. Each chunk overwrites the last. */
   async *bytes(): AsyncGenerator<Uint8Array> {
+    const into = new SharedArrayBuffer(COPY_BYTES);
     let bookmark: string | undefined;
     for (let start = 0, end = Infinity; start < end; ) {
-      const step = await this.askInTurn(copyLogJob, { start, end }, bookmark);
+      const step = await this.askInTurn(copyLogJob, { start, end, into }, bookmark);
       if (step.found.end === start && start > 0) {
         throw new Error(`${this.name} became shorter while it was being read`);
       }
       bookmark = step.bookmark;
       start = step.found.end;
       end = Math.min(end, step.found.length);
-      yield step.found.bytes;
+      yield new Uint8Array(into, 0, step.found.sizeBytes);
     }
   }
 

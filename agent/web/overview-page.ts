@@ -1,5 +1,4 @@
 import { html } from 'hono/html';
-import { within } from '../linux/deadline.js';
 import { bytesOf } from '../policy/sizes.js';
 import { type Health, healthOf } from '../reports/health.js';
 import { type DiskReport, type NodeReport, reportNode } from '../reports/status.js';
@@ -16,7 +15,6 @@ import { taskSection, tasksAddress } from './task-list.js';
 import type { Timeline } from './timeline.js';
 
 const USERS_SHOWN = 6;
-const RECALL_WITHIN_MS = 1000;
 const USER_COLUMNS: Column[] = [
   { label: 'User', kind: 'name' },
   { label: 'Tasks', kind: 'number' },
@@ -26,11 +24,8 @@ const USER_COLUMNS: Column[] = [
 const STUCK = 'the passes or the guard are stuck, so limits may not be enforced; see "journalctl -u tasklogs"';
 
 export async function overviewPage(survey: PassedSurvey, sources: Sources, query: Query): Promise<Markup> {
-  const { journal, recent, timeline } = sources;
-  await within(
-    RECALL_WITHIN_MS,
-    journal.run(() => recent.recall(survey.config.stateDir)),
-  );
+  const { recent, timeline } = sources;
+  await recent.recall(survey.config.stateDir);
   // It would add up the users in one go, which holds the main thread when there are many tasks.
   const node = reportNode({ ...survey, all: () => [] });
   const health = healthOf(survey.agent);

@@ -1,5 +1,6 @@
 /** What the overview says has happened. It is kept in memory, so that no storm of removals can push a kill out of it. */
 import { readJournalBackward } from '../events/journal.js';
+import { within } from '../linux/deadline.js';
 import type { AgentEvent, EventType } from '../model/event.js';
 import { pathOf, type Task } from '../model/task.js';
 
@@ -8,6 +9,7 @@ const MAX_ROWS = 10;
 const KEPT_KILLS = 5;
 const MAX_KILLED_TASKS = 2000;
 const MAX_RECALLED = 5000;
+const RECALL_WITHIN_MS = 2000;
 /** Events of one of these types that are no further apart than this are one row. */
 const BURST_GAP_MS = 300_000;
 const BURSTS: EventType[] = ['logs.evicted', 'logs.retired', 'logs.truncated', 'task.trimmed'];
@@ -30,7 +32,7 @@ export class RecentEvents {
   rows: EventRow[] = [];
   private readonly kills = new Map<string, Pick<AgentEvent, 'born' | 'time'>>();
   private readonly startedAt = new Date().toISOString();
-  private recalling: Promise<this> | undefined;
+  private recalling: Promise<unknown> | undefined;
 
   add(event: AgentEvent): void {
     const burst = BURSTS.includes(event.type) ? this.rows.find((row) => belongsTo(row, event)) : undefined;
@@ -56,16 +58,15 @@ export class RecentEvents {
     return kill.born === undefined ? Date.parse(kill.time) >= id.born : kill.born === id.born;
   }
 
-  /** Adds, once, what the journal has from before this daemon. */
-  recall(stateDir: string): Promise<this> {
-    this.recalling ??= this.readEarlier(stateDir).catch(() => this);
+  /** Adds, once, what the journal has from before this daemon. If that is slow, it goes on after this returns. */
+  recall(stateDir: string): Promise<unknown> {
+    this.recalling ??= within(RECALL_WITHIN_MS, this.readEarlier(stateDir)).catch(() => undefined);
     return this.recalling;
   }
 
-  private async readEarlier(stateDir: string): Promise<this> {
+  private async readEarlier(stateDir: string): Promise<void> {
     await this.addEarlier(readJournalBackward(stateDir), ({ type }) => type !== 'task.killed');
     await this.addEarlier(readJournalBackward(stateDir, '"task.killed"'), ({ type }) => type === 'task.killed');
-    return this;
   }
 
   private async addEarlier(events: AsyncIterable<AgentEvent>, isWanted: (event: AgentEvent) => boolean): Promise<void> {

@@ -23,7 +23,7 @@ export async function forEachTask({ tasks, resting }: Survey, visit: (task: Task
 export function requestedTask({ agent }: Survey, query: Query): Match | undefined {
   const key = keyIn(query);
   const task = key && taskAt(agent, key.path);
-  if (!task || (key.born !== undefined && key.born !== task.id.born)) {
+  if (!task || (key.born ?? task.id.born) !== task.id.born || task.id.born > Date.parse(query.seen ?? '')) {
     return undefined;
   }
   return { task, attempt: attemptsOf(task).find((name) => name === query.attempt) ?? task.id.name };

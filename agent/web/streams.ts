@@ -1,4 +1,5 @@
 /** Answers that go on for long: searches and downloads. Each is made only as fast as its client takes it. */
+import type { ServerResponse } from 'node:http';
 import { Refusal } from './refusal.js';
 
 const MAX_AT_ONCE = 4;
@@ -6,39 +7,49 @@ const MAX_AT_ONCE = 4;
 export class Streams {
   private open = 0;
 
-  /** A failure before the first chunk is thrown. A later one breaks the connection, so that no part passes for the whole. */
-  async start(chunks: AsyncGenerator<Uint8Array>, request: Request): Promise<ReadableStream<Uint8Array> | null> {
+  /**
+   * A chunk has left before the next is asked for, so all may be views of one buffer. A failure before the first is
+   * thrown. A later one breaks the connection, so that no part passes for the whole.
+   */
+  async send(chunks: AsyncIterable<Uint8Array>, headers: Record<string, string>, to: ServerResponse): Promise<void> {
     if (this.open >= MAX_AT_ONCE) {
       throw new Refusal(429, `${MAX_AT_ONCE} searches or downloads are under way. Try again when one has ended.`);
     }
-    const counted = this.counted(chunks);
-    let first: IteratorResult<Uint8Array> | undefined = await counted.next();
-    const stop = async (): Promise<void> => void (await counted.return(undefined));
-    if (request.method === 'HEAD' || request.signal.aborted) {
-      await stop();
-      return null;
-    }
-    request.signal.addEventListener('abort', () => void stop());
-    const pull = async (controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
-      const next = first ?? (await counted.next());
-      first = undefined;
-      if (next.done) {
-        controller.close();
-      } else {
-        controller.enqueue(next.value);
-      }
-    };
-    return new ReadableStream({ pull, cancel: stop }, { highWaterMark: 0 });
-  }
-
-  private async *counted(chunks: AsyncGenerator<Uint8Array>): AsyncGenerator<Uint8Array> {
+    const begin = (): unknown => to.headersSent || to.writeHead(200, headers);
     this.open++;
     try {
-      yield* chunks;
+      for await (const chunk of chunks) {
+        begin();
+        if (to.req.method === 'HEAD' || !(await write(chunk, to))) {
+          break;
+        }
+      }
+      begin();
+      to.end();
+    } catch (error) {
+      if (!to.headersSent) {
+        throw error;
+      }
+      to.destroy();
     } finally {
       this.open--;
     }
   }
+}
+
+/** False if the client has gone. */
+function write(chunk: Uint8Array, to: ServerResponse): Promise<boolean> {
+  if (to.req.socket.destroyed) {
+    return Promise.resolve(false);
+  }
+  return new Promise((resolve) => {
+    const onClose = (): void => resolve(false);
+    to.req.socket.once('close', onClose);
+    to.write(chunk, (error) => {
+      to.req.socket.off('close', onClose);
+      resolve(!error);
+    });
+  });
 }
 
 /** The header that makes a browser save an answer under `name`, whatever that holds. */

@@ -1,11 +1,13 @@
 import { html } from 'hono/html';
-import { within } from '../linux/deadline.js';
+import { readJournal } from '../events/journal.js';
+import type { AgentEvent } from '../model/event.js';
 import { pathOf, type Task } from '../model/task.js';
 import { type Explanation, explainGone, explainTask, factsOf } from '../reports/explain.js';
 import { processUsage } from '../reports/process-usage.js';
 import { storyCalled, storyOf } from '../reports/story.js';
 import type { Survey } from '../reports/survey.js';
 import { reportTask, whyLeft } from '../reports/task-report.js';
+import { longestPlainRun } from '../tasks/names.js';
 import { printable } from '../text/printable.js';
 import { eventTable } from './event-table.js';
 import { type JournalReads, NO_JOURNAL } from './journal-reads.js';
@@ -19,17 +21,14 @@ import type { PassedSurvey, Sources } from './sources.js';
 import { stateBadges } from './task-list.js';
 
 const SETTING_COLUMNS: Column[] = [{ label: 'Setting', kind: 'name' }, { label: 'Value' }, { label: 'From' }];
-const RECALL_WITHIN_MS = 1000;
+const MAX_EVENTS = 200;
 
 export async function taskPage(survey: PassedSurvey, { journal, recent }: Sources, query: Query): Promise<Markup> {
   const match = query.id && !query.path ? await taskCalled(survey, query.id) : requestedTask(survey, query);
   const explanation = match
     ? await explainPresent(survey, journal, match.task)
     : await explainAbsent(survey, journal, query);
-  await within(
-    RECALL_WITHIN_MS,
-    journal.run(() => recent.recall(survey.config.stateDir)),
-  );
+  await recent.recall(survey.config.stateDir);
   const usage = match && (await processUsage(survey.agent.workers, [match.task])).get(pathOf(match.task.id));
   const settings = explanation.settings.map(({ name, value, source }) => ({ key: name, cells: [name, value, source] }));
   const name = match && match.task.attempts > 1 ? match.attempt : explanation.task;
@@ -63,7 +62,7 @@ async function explainAbsent({ config }: Survey, journal: JournalReads, query: Q
   const key = keyIn(query);
   const events = await journal.run(async () => {
     if (key) {
-      return storyOf(config.stateDir, key);
+      return query.seen ? storyAround(config.stateDir, key.path, query.seen) : storyOf(config.stateDir, key);
     }
     return query.id ? storyCalled(config.stateDir, query.id) : [];
   });
@@ -75,4 +74,22 @@ async function explainAbsent({ config }: Survey, journal: JournalReads, query: Q
     throw new Refusal(404, 'There is no such task, on disk or in the journal.');
   }
   return explanation;
+}
+
+/** For events that do not say when their task was born: those of a path, between the removals on each side of a time. */
+async function storyAround(stateDir: string, path: string, time: string): Promise<AgentEvent[]> {
+  let story: AgentEvent[] = [];
+  for await (const event of readJournal(stateDir, { containing: longestPlainRun(path) })) {
+    if (event.path !== path || event.born !== undefined) {
+      continue;
+    }
+    story = [...story.slice(1 - MAX_EVENTS), event];
+    if (!event.dryRun && (event.type === 'logs.retired' || event.type === 'logs.evicted')) {
+      if (event.time >= time) {
+        return story;
+      }
+      story = [];
+    }
+  }
+  return story;
 }

@@ -11,6 +11,7 @@ import type { RecentEvents } from './recent-events.js';
 import { forEachTask } from './requested-task.js';
 
 const PAGE_ROWS = 25;
+const SORT_AT_ROWS = 10 * PAGE_ROWS;
 /** JSON, and so a cursor, has no infinity. */
 const NEVER = Number.MAX_VALUE;
 const NATURAL = new Intl.Collator('en', { numeric: true });
@@ -70,6 +71,7 @@ export async function selectTasks(known: Known, query: Query): Promise<Selection
   const outward = (a: Rank, b: Rank): number => (isBackward ? inOrder(b, a) : inOrder(a, b));
 
   const nearest: (Rank & { task: Task })[] = [];
+  let farthest: Rank | undefined;
   let total = 0;
   let beyond = 0;
   await forEachTask(known.survey, (task) => {
@@ -82,9 +84,15 @@ export async function selectTasks(known: Known, query: Query): Promise<Selection
       return;
     }
     beyond++;
-    nearest.splice(nearest.findLastIndex((kept) => outward(kept, entry) < 0) + 1, 0, entry);
-    nearest.splice(PAGE_ROWS);
+    if (!farthest || outward(entry, farthest) < 0) {
+      nearest.push(entry);
+    }
+    if (nearest.length === SORT_AT_ROWS) {
+      nearest.sort(outward).splice(PAGE_ROWS);
+      farthest = nearest.at(-1);
+    }
   });
+  nearest.sort(outward).splice(PAGE_ROWS);
   // The tasks that the link was made from have gone, or the page before would be a short first page.
   if (cursor && nearest.length < (isBackward ? PAGE_ROWS : 1)) {
     return selectTasks(known, { ...query, after: undefined, before: isBackward ? undefined : LAST_PAGE });

@@ -134,8 +134,8 @@ test('a job is filtered by its whole name, and Back gives boxes that match the r
 
 test('tasks are sorted naturally and by their real expiry, and paged, by keyboard alone', async () => {
   const box = node();
-  for (let n = 0; n < 60; n++) {
-    box.write(`part-${n}`, { stdout: '' }, 9 * HOUR - n * 60_000);
+  for (let n = 0; n < 600; n++) {
+    box.write(`part-${n}`, { stdout: '' }, 9 * HOUR - n * 6000);
   }
   box.cli('hold part-0 --for 3d');
   const { page, names, text } = await open(box);
@@ -147,12 +147,11 @@ test('tasks are sorted naturally and by their real expiry, and paged, by keyboar
   };
   await press('Task', parts(0, 25));
   await press('Next', parts(25, 25));
-  expect(await text('.pager')).toContain('26 to 50 of 60');
-  await press('Last', parts(35, 25));
-  await press('Previous', parts(10, 25));
-  await press('Previous', parts(0, 25));
+  expect(await text('.pager')).toContain('26 to 50 of 600');
+  await press('Last', parts(575, 25));
+  await press('Previous', parts(550, 25));
   await press('Expires', parts(1, 25));
-  await press('Last', [...parts(36, 24), 'part-0']);
+  await press('Last', [...parts(576, 24), 'part-0']);
 });
 
 test('a refresh changes the figures, and neither a selection, the focus nor a click under way', async () => {

@@ -13,8 +13,7 @@ beforeAll(async () => {
 });
 afterAll(() => browser?.close());
 
-export const soon = <T>(read: () => Promise<T>) =>
-  expect.poll(read, { timeout: Number(process.env.SOON ?? 30_000), interval: 100 });
+export const soon = <T>(read: () => Promise<T>) => expect.poll(read, { timeout: 30_000, interval: 100 });
 
 export const node = (settings = {}) => sandbox({ http: { listen: 0 }, ...settings });
 

@@ -98,6 +98,9 @@ test('a stack trace in 20 MiB of a YARN log on the second disk is found, linked,
   await soon(() => text('.target')).toBe(listOf(trace)[0]);
   expect((await rows()).join('\n')).toContain(`orders 124999\n${trace}${info} items 0`);
   await look(page, 'search');
+  const top = await topLine(page);
+  await page.setViewportSize({ width: 820, height: 900 });
+  await soon(() => topLine(page)).toBe(top);
 
   await page.goto(page.url());
   await soon(() => text('.target')).toBe(listOf(trace)[0]);

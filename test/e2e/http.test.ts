@@ -16,6 +16,10 @@ async function site(settings = {}, arrange = (box) => box) {
   return { box, daemon, token, get };
 }
 
+function linksToTasks(page: string): string[] {
+  return [...page.matchAll(/href="(\/task\?[^"]+)"/g)].map(([, link]) => link.replaceAll('&amp;', '&'));
+}
+
 test('only metrics, probes and assets need no token, and the token is traded for a cookie', async () => {
   const { box, daemon, token } = await site();
   const status = async (path: string, headers = {}) =>
@@ -118,6 +122,56 @@ test('downloads that wait for their clients are few, hold up nothing else, and e
   const download = await until(() => get(`/log/download?${task}`).then((answer) => answer.ok && answer));
   fs.renameSync(box.path('t/stdout'), box.path('t/stdout.1'));
   await expect(download.arrayBuffer()).rejects.toThrow();
+});
+
+test("an event of 0.1.0 links to its own task's story, and not to a later namesake", async () => {
+  const { box, get } = await site({}, (one) => {
+    const old = (day: number) => ({
+      id: String(day),
+      time: `2020-01-0${day}T00:00:00.000Z`,
+      type: 'logs.evicted',
+      task: 'load',
+      path: one.path('load'),
+      reason: `the reason of day ${day}`,
+    });
+    one.write('../.tasklogs', { 'events.jsonl': [1, 2].map((day) => `${JSON.stringify(old(day))}\n`).join('') });
+  });
+  box.write('load', { stdout: 'later' });
+  await until(async () => (await get(`/log?path=${box.path('load')}`)).ok);
+  const [, older] = linksToTasks(await (await get('/events')).text());
+  const page = await (await get(older)).text();
+  expect(page).toContain('the reason of day 1');
+  expect(page).not.toContain('day 2');
+});
+
+test('a task that is files is reached from its kill, and its cut has a banner', async () => {
+  const { box, daemon, get } = await site({
+    root: { layout: 'files', pattern: '{task}.log' },
+    task: { fileLimit: '1MiB', retainSize: '1KiB' },
+  });
+  box.shell('.', 'exec >load.log; yes | head -c 2M; exec sleep 60');
+  await daemon.event('logs.truncated');
+  const link = linksToTasks(await (await get('/events?type=task.killed')).text())[0];
+  await until(async () => (await (await get(link)).text()).includes('id="viewer"'));
+  const { rows } = await (await get(`${link.replace('/task', '/log')}&log=load.log`)).json();
+  expect(rows[0].removedBytes).toBeGreaterThan(MiB);
+});
+
+test('a task that is only watched is read while it runs', async () => {
+  const { box, get } = await site({ root: { cleanup: false } });
+  box.shell('t', 'exec >stdout; echo hello; exec sleep 60');
+  const link = await until(async () => linksToTasks(await (await get('/')).text())[0]);
+  const download = () => get(`${link.replace('/task', '/log/download')}&log=stdout`).then((answer) => answer.text());
+  await expect.poll(download, { timeout: 20_000 }).toBe('hello\n');
+});
+
+test('a download has a marker for a hole, and that of an empty log is empty', async () => {
+  const { box, get } = await site({}, (one) => one.write('t', { stdout: '', stderr: '' }));
+  box.shell('t', 'exec >>stdout; yes | head -c 4096; truncate -s 1M stdout; echo end; exec sleep 60');
+  await box.grownTo('t/stdout', MiB + 4);
+  const download = async (log: string) => (await get(`/log/download?path=${box.path('t')}&log=${log}`)).text();
+  expect(await download('stdout')).toBe(`${'y\n'.repeat(2048)}[tasklogs: ${MiB - 4096} bytes removed]\nend\n`);
+  expect(await download('stderr')).toBe('');
 });
 
 test('ui says when no daemon runs, also after one was killed', async () => {

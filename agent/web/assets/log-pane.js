@@ -9,10 +9,14 @@ const NEAR_SCREENS = 2;
 export class LogPane {
   /** The server's windows, in order, each with its element. */
   blocks = [];
+  /** The first row in view, and the width at which it was. */
+  #place = {};
   #unfinished = { json: undefined, box: element('div') };
 
   constructor(box) {
     this.box = box;
+    box.addEventListener('scroll', () => this.#notePlace());
+    new ResizeObserver(() => this.#restorePlace()).observe(box);
   }
 
   get first() {
@@ -82,9 +86,28 @@ export class LogPane {
 
   /** The offset of the first row in view. */
   offsetInView() {
+    return Number(this.#rowInView()?.dataset.at ?? 0);
+  }
+
+  #notePlace() {
+    if (this.box.clientWidth === this.#place.width) {
+      this.#place.row = this.#rowInView();
+    }
+  }
+
+  /** Lines wrap anew at another width. */
+  #restorePlace() {
+    const { row, width } = this.#place;
+    if (this.box.clientWidth !== width && row?.isConnected) {
+      this.box.scrollTop = row.offsetTop;
+    }
+    this.#place.width = this.box.clientWidth;
+  }
+
+  #rowInView() {
     const isBelowTop = (one) => one.offsetTop + one.offsetHeight > this.box.scrollTop;
     const block = [...this.box.children].find(isBelowTop);
-    return Number([...(block?.children ?? [])].find(isBelowTop)?.dataset.at ?? 0);
+    return [...(block?.children ?? [])].find(isBelowTop);
   }
 
   #showUnfinished({ unfinished, bookmark }) {

@@ -89,6 +89,9 @@ class Viewer {
   }
 
   onClick(event) {
+    if (event.target.matches('.fold')) {
+      this.follow.checked = false;
+    }
     const row = event.target.closest('.line > a')?.parentElement;
     if (row && isPlainClick(event)) {
       event.preventDefault();
