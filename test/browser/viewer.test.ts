@@ -115,7 +115,7 @@ test('a stack trace in 20 MiB of a YARN log on the second disk is found, linked,
   expect(fs.readFileSync(await download.path(), 'utf8') === log).toBe(true);
 });
 
-test('a search with many hits stops, steps through them, and finds more', async () => {
+test('a search with many hits pauses, steps through them, finds more, and can be stopped', async () => {
   const box = node();
   box.write('t', { stdout: lines(700, 'Warning') + lines(5, 'warning') });
   const { page, openTask, text } = await open(box);
@@ -128,6 +128,11 @@ test('a search with many hits stops, steps through them, and finds more', async 
   await soon(() => text('.target')).toBe('Warning 1');
   await page.getByRole('button', { name: 'Find more' }).click();
   await soon(() => text('#progress')).toMatch(/^700 lines in all/);
+
+  await page.route('**/log/search?*', () => undefined);
+  await page.getByRole('button', { name: 'Search' }).click();
+  await Promise.all([page.waitForEvent('requestfailed'), page.getByRole('button', { name: 'Stop' }).click()]);
+  expect(await text('#progress')).not.toContain('Searching');
 });
 
 test('colours, progress bars and long lines are shown as a terminal would, and all else stays text', async () => {

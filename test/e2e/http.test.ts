@@ -151,7 +151,7 @@ test('a task that is files is reached from its kill, and its cut has a banner', 
   });
   box.shell('.', 'exec >load.log; yes | head -c 2M; exec sleep 60');
   await daemon.event('logs.truncated');
-  const link = linksToTasks(await (await get('/events?type=task.killed')).text())[0];
+  const link = await until(async () => linksToTasks(await (await get('/events?type=task.killed')).text())[0]);
   await until(async () => (await (await get(link)).text()).includes('id="viewer"'));
   const { rows } = await (await get(`${link.replace('/task', '/log')}&log=load.log`)).json();
   expect(rows[0].removedBytes).toBeGreaterThan(MiB);
