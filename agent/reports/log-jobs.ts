@@ -1,6 +1,7 @@
 /** What the page asks of the disk workers. The daemon's main thread reads no log itself. */
+import fs from 'node:fs';
 import { defineJob, type Job } from '../inventory/workers.js';
-import type { FileStat, Range } from '../model/file.js';
+import type { Range } from '../model/file.js';
 import { markerFor } from '../policy/kept-ranges.js';
 import { bookmarkAt, holds, identityIn, identityOf } from './log-bookmark.js';
 import { endOfData, type Log, NEWLINE } from './log-lines.js';
@@ -30,10 +31,10 @@ export type LogJob<Asked, Found> = Job<LogRequest<Asked>, LogAnswer<Found>>;
 
 export const listLogsJob = defineJob('list logs', (context, source: LogSource) => listLogs(context, source));
 
-export const logWindowJob = defineLogJob('read a log', (log, edge: { from?: number; to?: number }, stat) => ({
+export const logWindowJob = defineLogJob('read a log', (log, edge: { from?: number; to?: number }, { file }) => ({
   ...windowOf(log, edge),
   // A cut makes a new file, and gives it the old one's time.
-  isJustCut: stat.birthMs > stat.mtimeMs && Date.now() - stat.birthMs < JUST_CUT_MS,
+  isJustCut: file.stat.birthMs > file.stat.mtimeMs && Date.now() - file.stat.birthMs < JUST_CUT_MS,
 }));
 
 export const unfoldJob = defineLogJob('unfold a line', (log, range: Range) => ({ ...unfold(log, range), end: 0 }));
@@ -43,21 +44,19 @@ export const searchLogJob = defineLogJob('search a log', (log, asked: { needle: 
 );
 
 /** The next bytes as they are, or a marker for the next hole. A copy in each message would pile up as garbage. */
-export const copyLogJob = defineLogJob('copy a log', (log, asked: Range & { into: SharedArrayBuffer }) => {
-  const { start, into } = asked;
+export const copyLogJob = defineLogJob('copy a log', (log, asked: Range & { into: SharedArrayBuffer }, open) => {
+  const { start } = asked;
+  const into = Buffer.from(asked.into);
   const end = Math.min(asked.end, log.end);
-  const answer = (bytes: Buffer, next: number): { sizeBytes: number; end: number; length: number } => ({
-    sizeBytes: bytes.copy(new Uint8Array(into)),
-    end: next,
-    length: log.end,
-  });
   const [data = { start: end, end }] = log.file.dataIn({ start, end });
   if (start < data.start) {
     const endsLine = start === 0 || log.file.read({ start: start - 1, end: start })[0] === NEWLINE;
-    return answer(Buffer.from(`${endsLine ? '' : '\n'}${markerFor(data.start - start)}`), data.start);
+    const marker = `${endsLine ? '' : '\n'}${markerFor(data.start - start)}`;
+    return { sizeBytes: into.write(marker), end: data.start, length: log.end };
   }
-  const bytes = log.file.read({ start, end: Math.min(data.end, start + into.byteLength) });
-  return answer(bytes, start + bytes.length);
+  const wanted = Math.max(0, Math.min(data.end - start, into.length));
+  const sizeBytes = fs.readSync(open.file.fd, into, 0, wanted, open.start + start);
+  return { sizeBytes, end: start + sizeBytes, length: log.end };
 });
 
 /** Each list of pids, with their descendants. */
@@ -85,7 +84,7 @@ export const LOG_JOBS: Job<never, unknown>[] = [
 
 function defineLogJob<Asked, Found extends { end: number }>(
   name: string,
-  read: (log: Log, asked: Asked, stat: FileStat) => Found,
+  read: (log: Log, asked: Asked, open: OpenLog) => Found,
 ): LogJob<Asked, Found> {
   return defineJob(name, (context, { source, name: logName, bookmark, asked }): LogAnswer<Found> => {
     const renamed = (): LogAnswer<Found> | undefined => {
@@ -100,7 +99,7 @@ function defineLogJob<Asked, Found extends { end: number }>(
         const isSameFile = identityIn(bookmark) === identity;
         return isSameFile ? { kind: 'changed', how: 'emptied' } : (renamed() ?? { kind: 'changed', how: 'replaced' });
       }
-      const found = read(log, asked, open.file.stat);
+      const found = read(log, asked, open);
       return { kind: 'read', found, bookmark: bookmarkAt(log, identity, found.end) };
     } catch (error) {
       if (error instanceof NoSuchLog) {

@@ -5,6 +5,7 @@ import { element } from './words.js';
 const MAX_ROWS = 4000;
 /** More is loaded when the reader comes within so many boxes' heights of an edge. */
 const NEAR_SCREENS = 2;
+const HALF_LINE_PIXELS = 9;
 
 export class LogPane {
   /** The server's windows, in order, each with its element. */
@@ -105,7 +106,7 @@ export class LogPane {
   }
 
   #rowInView() {
-    const isBelowTop = (one) => one.offsetTop + one.offsetHeight > this.box.scrollTop;
+    const isBelowTop = (one) => one.offsetTop + one.offsetHeight > this.box.scrollTop + HALF_LINE_PIXELS;
     const block = [...this.box.children].find(isBelowTop);
     return [...(block?.children ?? [])].find(isBelowTop);
   }
