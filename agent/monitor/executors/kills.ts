@@ -15,6 +15,8 @@ import type { Outlet, RunningInspection, Teller } from './teller.js';
 const GRACE_BYTES = 2 ** 20;
 /** Growth during a kill beyond this is from a writer that the kill does not reach. */
 const LEAK_BYTES = 64 * 2 ** 20;
+/** A kill that has been put off begins anyway after so much growth. */
+const PUT_OFF_BYTES = 256 * 2 ** 20;
 const MEASURE_MS_PER_FILE = 0.02;
 /** A kill is followed closely at first, and less so as it drags on. */
 const WAIT = { leastMs: 0.25, mostMs: 20, shareOfAge: 1 / 8 };
@@ -32,6 +34,8 @@ interface InProgress extends Sentence {
   readonly notice: Notice | undefined;
   dueMs: number;
   measureAtMs: number;
+  /** The task's size when it was first signalled. */
+  signalledAtBytes: number;
 }
 
 export class Kills {
@@ -60,8 +64,9 @@ export class Kills {
   /** `notice` is left once the task is dead. */
   add(sentence: Sentence, killing: Killing, notice: Notice | undefined): void {
     const nowMs = this.context.clock.monotonicMs();
-    const times = { dueMs: nowMs + WAIT.leastMs, measureAtMs: nowMs };
-    this.inProgress.set(pathOf(sentence.inspection.task.id), { ...sentence, killing, notice, ...times });
+    const { id, sizeBytes } = sentence.inspection.task;
+    const start = { dueMs: nowMs + WAIT.leastMs, measureAtMs: nowMs, signalledAtBytes: sizeBytes };
+    this.inProgress.set(pathOf(id), { ...sentence, killing, notice, ...start });
   }
 
   /** Takes those that are due one round further, on one reading of /proc. Returns the paths of those that have ended. */
@@ -113,7 +118,7 @@ export class Kills {
       const progress = kill.killing.advance(nowMs);
       if (progress === 'dead') {
         this.conclude(kill);
-      } else if (progress !== 'dying') {
+      } else if (typeof progress === 'object') {
         this.giveUp(kill, progress.failure);
       }
       return progress === 'dying';
@@ -130,7 +135,10 @@ export class Kills {
     if (!measured) {
       return;
     }
-    const grownBytes = measured.sizeBytes - task.sizeBytes;
+    if (killing.isPutOff && measured.sizeBytes - task.sizeBytes < PUT_OFF_BYTES) {
+      kill.signalledAtBytes = measured.sizeBytes;
+    }
+    const grownBytes = measured.sizeBytes - kill.signalledAtBytes;
     kill.measureAtMs = nowMs + measured.files.length * MEASURE_MS_PER_FILE;
     if (grownBytes >= GRACE_BYTES) {
       killing.endGrace();
