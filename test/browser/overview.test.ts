@@ -95,7 +95,8 @@ test('a removed task shows the limit that applied to it', async () => {
   const box = node({ task: { fileLimit: '64MiB' }, node: { retainFor: '1s', guaranteeFor: '0s' } });
   const { daemon, page, text } = await open(box);
   box.shell('t', 'exec >stdout; yes | head -c 3M; exec sleep 60', { env: { TASKLOGS_FILE_LIMIT: '2MiB' } });
-  await daemon.event('logs.retired');
+  await daemon.event('task.killed', 40_000);
+  await daemon.event('logs.retired', 40_000);
   await page.locator('#events tr', { hasText: 'task.killed' }).getByRole('link').click();
   await soon(() => text('#details')).toMatch(/fileLimit\s+2 MiB/);
   await look(page, 'gone');
