@@ -98,6 +98,9 @@ test('a stack trace in 20 MiB of a YARN log on the second disk is found, linked,
   await soon(() => text('.target')).toBe(listOf(trace)[0]);
   expect((await rows()).join('\n')).toContain(`orders 124999\n${trace}${info} items 0`);
   await look(page, 'search');
+  const top = await topLine(page);
+  await page.setViewportSize({ width: 820, height: 900 });
+  await soon(() => topLine(page)).toBe(top);
 
   await page.goto(page.url());
   await soon(() => text('.target')).toBe(listOf(trace)[0]);
@@ -112,7 +115,7 @@ test('a stack trace in 20 MiB of a YARN log on the second disk is found, linked,
   expect(fs.readFileSync(await download.path(), 'utf8') === log).toBe(true);
 });
 
-test('a search with many hits stops, steps through them, and finds more', async () => {
+test('a search with many hits pauses, steps through them, finds more, and can be stopped', async () => {
   const box = node();
   box.write('t', { stdout: lines(700, 'Warning') + lines(5, 'warning') });
   const { page, openTask, text } = await open(box);
@@ -125,6 +128,11 @@ test('a search with many hits stops, steps through them, and finds more', async 
   await soon(() => text('.target')).toBe('Warning 1');
   await page.getByRole('button', { name: 'Find more' }).click();
   await soon(() => text('#progress')).toMatch(/^700 lines in all/);
+
+  await page.route('**/log/search?*', () => undefined);
+  await page.getByRole('button', { name: 'Search' }).click();
+  await Promise.all([page.waitForEvent('requestfailed'), page.getByRole('button', { name: 'Stop' }).click()]);
+  expect(await text('#progress')).not.toContain('Searching');
 });
 
 test('colours, progress bars and long lines are shown as a terminal would, and all else stays text', async () => {
