@@ -2,8 +2,8 @@
 import type { Space } from '../model/snapshot.js';
 
 const RATE_WINDOW_MS = 50;
-/** A rate is remembered for about this long, since floods come in bursts and a trim hides them. */
-const RATE_MEMORY_MS = 500;
+/** A rate is remembered for about this long, since floods come in bursts, and wait for writeback and for trims. */
+const RATE_MEMORY_MS = 3000;
 /** Within this long a filesystem has counted what was written, or has compressed it away. */
 const COUNTED_WITHIN_MS = 40_000;
 /** The free space may fall this long before the look that finds the growth. */

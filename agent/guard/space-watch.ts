@@ -90,7 +90,7 @@ export class SpaceWatch {
       // The lead is still to be earned by a flood that has only just begun.
       return headroom / 2;
     }
-    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + leadBytes(floor);
+    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + leadBytes(floor, 'eviction');
     if (lacksInodes || space.freeBytes < Math.max(floorBytes, safeBytes)) {
       this.askForPass(followed, disk);
     }

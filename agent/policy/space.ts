@@ -11,10 +11,13 @@ import { Ledger, type Remedy } from './space-ledger.js';
 /** The share of the node's limit, or of a disk, that floods may take before others' logs stop paying for them. */
 const FLOOD_SHARE = 0.1;
 /** How far ahead each remedy looks. Dropping surplus harms nobody and starts early; a kill is quick and comes last. */
-const LEAD_S = { surplus: 0.75, eviction: 0.3, kill: 0.1 };
+const LEADS = {
+  surplus: { seconds: 1, mostShare: 1 / 2 },
+  eviction: { seconds: 0.3, mostShare: 1 / 3 },
+  kill: { seconds: 0.1, mostShare: 1 / 3 },
+};
 /** A task that writes a line a second is growing too, but it is not what fills the disk. */
 const LEAST_FLOOD_BYTES_PER_S = 65_536;
-const MOST_LEAD_SHARE = 1 / 3;
 
 /** What has been tried in this pass, and would not work a second time. */
 export type IsSpent = (task: Task, kind: Action['kind']) => boolean;
@@ -38,12 +41,13 @@ export function planSpace(snapshot: Snapshot, node: NodeSettings, isSpent: IsSpe
 /** How much a disk loses, at its present rate, while surplus is being dropped. */
 export function leadBytes(
   { disk, setting }: Pick<Shortage, 'disk' | 'setting'>,
-  remedy: keyof typeof LEAD_S = 'surplus',
+  remedy: keyof typeof LEADS = 'surplus',
 ): number {
   if (!disk || setting !== 'minFreeSpace') {
     return 0;
   }
-  const comingBytes = Math.min((disk.fillBytesPerS ?? 0) * LEAD_S[remedy], disk.totalBytes * MOST_LEAD_SHARE);
+  const { seconds, mostShare } = LEADS[remedy];
+  const comingBytes = Math.min((disk.fillBytesPerS ?? 0) * seconds, disk.totalBytes * mostShare);
   // Only the disk's own word justifies a kill.
   return comingBytes + (remedy === 'kill' ? 0 : (disk.unshownBytes ?? 0));
 }
@@ -90,7 +94,7 @@ function forFloor(ledger: Ledger): Remedy[] {
   );
   ledger.evictEach('held', total * FLOOD_SHARE, isAboutToFill);
   // A guarantee keeps a task from eviction. It does not let the rotations of floods that have ended fill the disk.
-  const lacking = (): number => lastResort + leadBytes(shortage) - actual - ledger.freed;
+  const lacking = (): number => lastResort + leadBytes(shortage, 'eviction') - actual - ledger.freed;
   if (lacking() > 0) {
     const bulky = ledger.everyTask().filter((task) => hasEnded(task) && task.bulkBytes > 0 && ledger.weight(task) > 0);
     ledger.trimEach('ended rotations', bulky, lacking);

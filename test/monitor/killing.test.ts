@@ -216,7 +216,10 @@ test("a launcher's retry with a fresh log is not taken into the kill", async () 
 
 test('a log that cannot be opened for writing does not save the others from trimming', async () => {
   const box = sandbox({ task: { ...LIMIT.task, onLimit: 'trim' } });
-  const { pid } = box.shell('t', `cp "$(command -v sleep)" a.out; mkdir logs; exec >logs/app.log; ${OVER}; exec ./a.out 60`);
+  const { pid } = box.shell(
+    't',
+    `cp "$(command -v sleep)" a.out; mkdir logs; exec >logs/app.log; ${OVER}; exec ./a.out 60`,
+  );
   await until(() => fs.readFileSync(`/proc/${pid}/comm`, 'utf8') === 'a.out\n');
   expect([typesOf(await box.pass()), allocated(box.path('t/logs/app.log')) < MiB]).toEqual([['task.trimmed'], true]);
 });

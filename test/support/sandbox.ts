@@ -216,10 +216,11 @@ export class Sandbox {
       .map(Number)
       .filter((pid) => {
         try {
-          return (
-            pid > 1 &&
-            fs.readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0').includes(`TEST_SANDBOX=${this.dir}`)
-          );
+          const variables = fs.readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0');
+          // A program that sets its own title, as Airflow does, overwrites its environment.
+          const isRetitled = !variables.some((variable) => variable.startsWith('PATH='));
+          const isOurs = isRetitled && fs.readlinkSync(`/proc/${pid}/cwd`) === this.dir;
+          return pid > 1 && (isOurs || variables.includes(`TEST_SANDBOX=${this.dir}`));
         } catch {
           return false;
         }
