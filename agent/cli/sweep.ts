@@ -1,4 +1,5 @@
 import { loadConfig } from '../config/load.js';
+import { tuneCollector } from '../daemon/collector.js';
 import { DiskPool } from '../daemon/disk-pool.js';
 import { stallReport } from '../daemon/stalls.js';
 import type { Outlets } from '../events/outlets.js';
@@ -17,6 +18,7 @@ const SHOWN = 50;
 const DELIVER_WITHIN_MS = 15_000;
 
 export async function sweep(options: CommonOptions & { dryRun?: boolean; all?: boolean }): Promise<void> {
+  tuneCollector('short');
   const config = loadConfig(options.config);
   const dryRun = options.dryRun === true || config.rehearse;
   const progress = new Progress();

@@ -1,5 +1,5 @@
 /** The kinds of value that several sections of the configuration take. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { messageOf } from '../text/errors.js';
 import { isOff, parseDuration, type Typed } from './units.js';
 

@@ -1,5 +1,5 @@
 /** The `history` section of the configuration. */
-import { z } from 'zod';
+import * as z from 'zod';
 import type { HdfsSettings, HistorySettings } from '../model/history-settings.js';
 import { messageOf } from '../text/errors.js';
 import { durationFrom, orOff, path, retention, text, typed } from './fields.js';

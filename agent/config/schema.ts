@@ -1,5 +1,5 @@
 /** The one definition of the configuration file: it checks a file, and generates the JSON Schema for editors. */
-import { z } from 'zod';
+import * as z from 'zod';
 import type { EventType } from '../model/event.js';
 import { durationFrom, orOff, path, retention, text, typed } from './fields.js';
 import { historySchema } from './history.js';

@@ -84,7 +84,7 @@ export class Daemon {
     this.log.sayLimits(this.config, this.dryRun || this.config.rehearse);
     await this.serve();
     await this.guard?.caughtUp();
-    tuneCollector();
+    tuneCollector('long');
     this.openOutlets();
     this.sayReadiness();
     this.keepWatch();

@@ -158,7 +158,7 @@ export class DiskPool implements Workers {
   private start(): void {
     const signs = new Int32Array(new SharedArrayBuffer(4 * Object.keys(SIGN).length));
     // A small young generation keeps the thread's memory small.
-    const worker = new Worker(new URL('./disk-worker.js', import.meta.url), {
+    const worker = new Worker(new URL('../daemon/disk-worker.js', import.meta.url), {
       workerData: signs,
       resourceLimits: { maxYoungGenerationSizeMb: 4 },
     });

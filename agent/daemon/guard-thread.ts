@@ -50,7 +50,10 @@ export class GuardThread implements GuardLink {
   constructor(private readonly host: GuardHost) {
     // A small young generation keeps both the thread's memory and its collection pauses small.
     const resourceLimits = { maxYoungGenerationSizeMb: 2 };
-    this.worker = new Worker(new URL('./guard-worker.js', import.meta.url), { workerData: this.data, resourceLimits });
+    this.worker = new Worker(new URL('../daemon/guard-worker.js', import.meta.url), {
+      workerData: this.data,
+      resourceLimits,
+    });
     this.worker.on('message', (message: FromGuard) => this.receive(message));
     this.ended = once(this.worker, 'exit').then(() => {
       if (!this.isStopping) {

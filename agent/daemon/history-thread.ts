@@ -15,7 +15,7 @@ export class HistoryThread {
 
   /** One at a time. */
   maintain(request: Exclude<ToHistory, 'stop'>): Promise<HistoryCounts> {
-    this.worker ??= new Worker(new URL('./history-worker.js', import.meta.url), {
+    this.worker ??= new Worker(new URL('../daemon/history-worker.js', import.meta.url), {
       resourceLimits: { maxYoungGenerationSizeMb: 4 },
     });
     const { worker } = this;

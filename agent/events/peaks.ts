@@ -6,7 +6,7 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
 import { createInterface } from 'node:readline';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { AgentEvent } from '../model/event.js';
 import { parseState } from '../state/files.js';
 import type { StateWriter } from '../state/writer.js';

@@ -25,7 +25,7 @@ export interface Listener extends Pick<GuardHost, 'report'> {
 }
 
 /** A watch, and what is kept about looking at it. */
-interface Post {
+interface WatchEntry {
   readonly watch: Watch;
   /** When it last showed a sign of life. */
   activeAtMs: number;
@@ -39,8 +39,8 @@ export class WatchList {
   readonly directories: DirectoryWatcher | undefined;
   /** By path: the records of an earlier agent's running tasks. */
   recalled = new Map<string, TaskRecord>();
-  private readonly posts = new Map<string, Post>();
-  private readonly timetable = new Timetable<Post>();
+  private readonly entries = new Map<string, WatchEntry>();
+  private readonly timetable = new Timetable<WatchEntry>();
 
   constructor(
     private readonly tools: Tools,
@@ -61,12 +61,12 @@ export class WatchList {
   }
 
   get(path: string): Watch | undefined {
-    return this.posts.get(path)?.watch;
+    return this.entries.get(path)?.watch;
   }
 
   /** As last looked at. */
   tasks(): Task[] {
-    return [...this.posts.values()].flatMap(({ watch }) => watch.task ?? []);
+    return [...this.entries.values()].flatMap(({ watch }) => watch.task ?? []);
   }
 
   /** Those that are on the clock. */
@@ -75,15 +75,15 @@ export class WatchList {
   }
 
   arrive(address: Address, descriptors?: readonly string[]): void {
-    const post = this.postOf(address);
-    post.watch.extend(address, descriptors);
-    post.activeAtMs = this.nowMs();
-    this.inspectSoon(post.watch.path);
+    const entry = this.entryOf(address);
+    entry.watch.extend(address, descriptors);
+    entry.activeAtMs = this.nowMs();
+    this.inspectSoon(entry.watch.path);
   }
 
   /** A new process leads to it. A task that starts a hundred commands a second is not inspected for each. */
   trace(address: Address, descriptors: readonly string[]): void {
-    const { watch } = this.postOf(address);
+    const { watch } = this.entryOf(address);
     const hasNewFiles = watch.extend(address, descriptors);
     if (hasNewFiles || !watch.inspections.isRecent(this.nowMs()) || !hasItsProcess(watch.task)) {
       this.inspectSoon(watch.path);
@@ -92,25 +92,25 @@ export class WatchList {
 
   /** A pass has seen it. Writes through `mmap`, or through another name, never reach inotify. */
   follow({ address, record, isRunning, sizeBytes }: Followed, waitMs: number): void {
-    const post = this.postOf(address, -Infinity);
-    const { watch } = post;
+    const entry = this.entryOf(address, -Infinity);
+    const { watch } = entry;
     const hasNewRecord = watch.offer(record);
     const hasNewFiles = watch.extend(address);
     if (hasNewRecord || hasNewFiles || (watch.task?.state === 'running') !== isRunning) {
       watch.inspections.ask();
-      this.schedule(post, waitMs);
+      this.schedule(entry, waitMs);
     } else if (watch.task?.sizeBytes !== sizeBytes) {
-      this.schedule(post, waitMs);
+      this.schedule(entry, waitMs);
     }
   }
 
   /** Drops the tasks that a pass does not want followed, unless the guard knows better. */
   keepOnly(isWanted: (path: string) => boolean): void {
-    for (const [path, post] of this.posts) {
-      const { task } = post.watch;
-      const isKept = isWanted(path) || this.nowMs() - post.activeAtMs <= KEEP_NEW_MS || hasItsProcess(task);
+    for (const [path, entry] of this.entries) {
+      const { task } = entry.watch;
+      const isKept = isWanted(path) || this.nowMs() - entry.activeAtMs <= KEEP_NEW_MS || hasItsProcess(task);
       if (!isKept) {
-        this.drop(post);
+        this.drop(entry);
       } else if (task?.state !== 'running') {
         this.reportPeak(path);
       }
@@ -118,31 +118,31 @@ export class WatchList {
   }
 
   inspectSoon(path: string): void {
-    const post = this.posts.get(path);
-    if (post) {
-      post.watch.inspections.ask();
+    const entry = this.entries.get(path);
+    if (entry) {
+      entry.watch.inspections.ask();
       this.directories?.disarm(path);
-      this.schedule(post, 0);
+      this.schedule(entry, 0);
     }
   }
 
   noteKillEnded(path: string): void {
-    const post = this.posts.get(path);
-    if (post) {
-      post.isLive = false;
+    const entry = this.entries.get(path);
+    if (entry) {
+      entry.isLive = false;
       this.reportPeak(path);
       this.inspectSoon(path);
     }
   }
 
   inspectAllSoon(): void {
-    this.posts.forEach((_post, path) => this.inspectSoon(path));
+    this.entries.forEach((_entry, path) => this.inspectSoon(path));
   }
 
   /** Looks at the tasks that are due, as far as it gets by `untilMs`. */
   lookAtDue(untilMs: number): void {
-    for (const post of this.timetable.dueBy(this.nowMs(), urgencyOf)) {
-      this.look(post);
+    for (const entry of this.timetable.dueBy(this.nowMs(), urgencyOf)) {
+      this.look(entry);
       if (this.nowMs() > untilMs) {
         return;
       }
@@ -151,15 +151,15 @@ export class WatchList {
 
   /** Some of the tasks on the clock, and any that has not been looked at yet, are due now. */
   hasten(isWanted: (task: Task) => boolean): void {
-    for (const post of this.timetable.items()) {
-      if (!post.watch.task || isWanted(post.watch.task)) {
-        this.schedule(post, 0);
+    for (const entry of this.timetable.items()) {
+      if (!entry.watch.task || isWanted(entry.watch.task)) {
+        this.schedule(entry, 0);
       }
     }
   }
 
   kill(action: Kill): void {
-    this.look(this.postOf(action.task.id), action);
+    this.look(this.entryOf(action.task.id), action);
   }
 
   private reportPeak(path: string): void {
@@ -171,20 +171,20 @@ export class WatchList {
   }
 
   reportPeaks(): void {
-    this.posts.forEach((_post, path) => this.reportPeak(path));
+    this.entries.forEach((_entry, path) => this.reportPeak(path));
   }
 
   close(): void {
-    this.posts.forEach((post) => this.drop(post));
+    this.entries.forEach((entry) => this.drop(entry));
     this.directories?.close();
   }
 
-  private look(post: Post, kill?: Kill): void {
-    const { watch, written } = post;
+  private look(entry: WatchEntry, kill?: Kill): void {
+    const { watch, written } = entry;
     const nowMs = this.nowMs();
     const before = watch.task;
-    this.timetable.delete(post);
-    post.written = undefined;
+    this.timetable.delete(entry);
+    entry.written = undefined;
     if (this.tools.enforcer.kills.has(watch.path)) {
       return;
     }
@@ -192,16 +192,16 @@ export class WatchList {
       const finding = kill ? watch.inspect(nowMs, kill) : watch.look(nowMs, written);
       if (!finding) {
         this.listener.resized(before, undefined);
-        this.drop(post);
+        this.drop(entry);
         return;
       }
       // What an older task holds when it is first met, the disk has counted long ago.
       if (before ?? this.isNewborn(finding)) {
         this.listener.resized(before, watch.task);
       }
-      this.planNextLook(post, finding, finding.hasChanged && before !== undefined);
+      this.planNextLook(entry, finding, finding.hasChanged && before !== undefined);
     } catch (error) {
-      this.noteFailure(post, error);
+      this.noteFailure(entry, error);
     }
   }
 
@@ -209,30 +209,30 @@ export class WatchList {
     return this.tools.context.clock.wallMs() - (measured.home?.birthMs ?? 0) < MOST_WAIT_MS;
   }
 
-  private planNextLook(post: Post, finding: Finding, isWriting: boolean): void {
-    const { path } = post.watch;
-    post.waitMs = finding.waitMs;
-    post.isLive = post.watch.task?.state === 'running';
+  private planNextLook(entry: WatchEntry, finding: Finding, isWriting: boolean): void {
+    const { path } = entry.watch;
+    entry.waitMs = finding.waitMs;
+    entry.isLive = entry.watch.task?.state === 'running';
     if (isWriting) {
-      post.activeAtMs = this.nowMs();
+      entry.activeAtMs = this.nowMs();
     }
     if (isWriting || finding.needsClock) {
       this.directories?.disarm(path);
     } else if (this.directories?.isArmed(path)) {
-      this.schedule(post, finding.idleWaitMs);
+      this.schedule(entry, finding.idleWaitMs);
       return;
     } else {
       // One more look follows, for what was written before inotify was on.
       this.directories?.arm(path, finding.measured);
     }
-    this.schedule(post, finding.waitMs);
+    this.schedule(entry, finding.waitMs);
   }
 
-  private noteFailure(post: Post, error: unknown): void {
+  private noteFailure(entry: WatchEntry, error: unknown): void {
     const isLeased = codeOf(error) === 'EAGAIN';
-    const { task } = post.watch;
-    post.watch.inspections.ask();
-    this.schedule(post, isLeased ? LEASE_MS : MOST_WAIT_MS);
+    const { task } = entry.watch;
+    entry.watch.inspections.ask();
+    this.schedule(entry, isLeased ? LEASE_MS : MOST_WAIT_MS);
     if (!isLeased && task?.state === 'running') {
       this.listener.complain(`enforcing its limits failed: ${messageOf(error)}`, labelOf(task));
     }
@@ -240,38 +240,38 @@ export class WatchList {
 
   /** A task whose process is known cannot reach a limit before its next look. Any other may be a new run, with limits of its own. */
   private wake(path: string, name: string | undefined): void {
-    const post = this.posts.get(path);
-    if (post) {
-      post.written = name;
-      post.activeAtMs = this.nowMs();
-      this.schedule(post, hasItsProcess(post.watch.task) ? post.waitMs : 0);
+    const entry = this.entries.get(path);
+    if (entry) {
+      entry.written = name;
+      entry.activeAtMs = this.nowMs();
+      this.schedule(entry, hasItsProcess(entry.watch.task) ? entry.waitMs : 0);
     }
   }
 
-  private schedule(post: Post, waitMs: number): void {
+  private schedule(entry: WatchEntry, waitMs: number): void {
     if (waitMs < Infinity) {
-      this.timetable.add(post, this.nowMs(), waitMs);
+      this.timetable.add(entry, this.nowMs(), waitMs);
     }
   }
 
-  private postOf(address: Address, activeAtMs = this.nowMs()): Post {
+  private entryOf(address: Address, activeAtMs = this.nowMs()): WatchEntry {
     const path = pathOf(address);
-    const post = this.posts.get(path) ?? {
+    const entry = this.entries.get(path) ?? {
       watch: new Watch(address, this.recalled.get(path), this.tools),
       activeAtMs,
       waitMs: 0,
       isLive: true,
     };
-    this.posts.set(path, post);
-    return post;
+    this.entries.set(path, entry);
+    return entry;
   }
 
-  private drop(post: Post): void {
-    const { path } = post.watch;
+  private drop(entry: WatchEntry): void {
+    const { path } = entry.watch;
     this.reportPeak(path);
     this.directories?.disarm(path);
-    this.posts.delete(path);
-    this.timetable.delete(post);
+    this.entries.delete(path);
+    this.timetable.delete(entry);
   }
 
   private nowMs(): number {
@@ -280,6 +280,6 @@ export class WatchList {
 }
 
 /** The agent's own notices and cuts wake tasks that it has killed, and those must not come before a new flood. */
-function urgencyOf({ activeAtMs, isLive }: Post): number {
+function urgencyOf({ activeAtMs, isLive }: WatchEntry): number {
   return isLive ? activeAtMs : activeAtMs - KEEP_NEW_MS;
 }

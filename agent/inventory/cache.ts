@@ -136,9 +136,11 @@ export class TaskCache implements RestingTasks {
   }
 
   private compact(entry: Task | Resting): Task | Resting {
-    return 'profile' in entry
-      ? { ...entry, profile: this.profiles.share(entry.profile) }
-      : (pack(entry, this.profiles) ?? entry);
+    if (!('profile' in entry)) {
+      return pack(entry, this.profiles) ?? entry;
+    }
+    entry.profile = this.profiles.share(entry.profile);
+    return entry;
   }
 
   private count(entry: Entry | undefined, sign: 1 | -1): void {

@@ -7,7 +7,7 @@ import type { Trace } from '../tasks/trace.js';
 import { isSealedTask, TaskCache } from './cache.js';
 import type { Folder } from './folder.js';
 import { Holds } from './holds.js';
-import { type Answer, type Asked, type Batch, holdsJob, inspectJob, traceJob } from './jobs.js';
+import { type Answer, type Asked, type Batch, holdsJob, inspectJob, questionOf, traceJob } from './jobs.js';
 import { Lister } from './lister.js';
 import type { Roots } from './roots.js';
 import { Updater } from './updater.js';
@@ -220,6 +220,9 @@ export class Inventory {
     const { members } = folder.addressOf(name);
     const record = records.size > 0 ? records.get(path) : undefined;
     const trace = this.traces.size > 0 ? this.traces.get(path) : undefined;
+    if (!record && !trace && members?.length === 1 && members[0] === name) {
+      return `${name}/`;
+    }
     return (members ?? record ?? trace)
       ? { name, members, record, thorough: trace !== undefined, descriptors: trace?.descriptors }
       : name;
@@ -234,7 +237,7 @@ export class Inventory {
     for (const [position, { parent, tasks }] of batches.entries()) {
       const folder = this.cache.folderOf({ root, parent });
       for (const [at, asked] of tasks.entries()) {
-        const question = typeof asked === 'string' ? { name: asked } : asked;
+        const question = typeof asked === 'string' ? questionOf(asked) : asked;
         if (answers) {
           this.takeAnswer(folder, question, answers[position]?.[at], isComplete);
         } else {

@@ -24,18 +24,35 @@ export const inspectJob = defineJob('inspect', (context, batches: readonly Batch
   const profiles = new Profiles();
   return batches.map(({ root, parent, tasks }) =>
     tasks.map((asked) => {
-      const { name, members, ...hints } =
-        typeof asked === 'string' ? { name: asked, members: undefined, record: undefined } : asked;
-      const found = inspect(context, { ...hints, address: { root, parent, name, members } });
+      const {
+        name,
+        members,
+        record: known,
+        thorough,
+        descriptors,
+      } = typeof asked === 'string' ? questionOf(asked) : asked;
+      const found = inspect(context, {
+        address: { root, parent, name, members },
+        record: known,
+        thorough,
+        descriptors,
+      });
       if (!found) {
         return undefined;
       }
-      const record = found.record === hints.record ? undefined : found.record;
+      const record = found.record === known ? undefined : found.record;
       const resting = pack(found.task, profiles);
       return resting && !record && !found.joins ? resting : { task: resting ?? found.task, record, joins: found.joins };
     }),
   );
 });
+
+/** A task that is one file of its own name is asked about as that name and a slash. */
+export function questionOf(asked: string): Exclude<Asked, string> {
+  const isFile = asked.endsWith('/');
+  const name = isFile ? asked.slice(0, -1) : asked;
+  return { name, members: isFile ? [name] : undefined };
+}
 
 export interface Sightings {
   readonly traces: Trace[];

@@ -4,8 +4,8 @@ import type { EndedTask, Identity, Task } from '../model/task.js';
 
 /** What such a task has in common with many others. */
 export interface Profile {
-  /** Without an `id` where that is the task's name. */
-  readonly who: Omit<Identity, 'id'>;
+  /** Its `id` is that of whichever task came first. */
+  readonly who: Identity;
   readonly settings: TaskSettings;
   readonly device: number;
   readonly largestLog: string | undefined;
@@ -14,7 +14,8 @@ export interface Profile {
 }
 
 export interface Resting {
-  readonly profile: Profile;
+  /** It is replaced only by an equal one. */
+  profile: Profile;
   /** Undefined where it is the task's name. */
   readonly whoId: string | undefined;
   /** Where it is only one file: that file's name, or empty if that is the task's name. */
@@ -28,6 +29,7 @@ export interface Resting {
 }
 
 const MAX_PROFILES = 5000;
+const SHARED_OF_WHO = ['user', 'job', 'kind', 'jobName', 'runsOnce', 'requests', 'unreadable'] as const;
 
 export function isAtRest(task: Task): task is EndedTask {
   const hasWork = task.needsCut || task.needsSeal || task.interrupted;
@@ -37,19 +39,20 @@ export function isAtRest(task: Task): task is EndedTask {
 /** Makes tasks that are alike share one profile, as far as it remembers. */
 export class Profiles {
   private readonly known = new Map<string, Profile>();
-  private last: Profile | undefined;
+  private last: { given: Profile; shared: Profile } | undefined;
 
   share(profile: Profile): Profile {
-    if (this.last && isAlike(profile, this.last)) {
-      return this.last;
+    if (this.last && (profile === this.last.given || isAlike(profile, this.last.given))) {
+      return this.last.shared;
     }
-    const key = JSON.stringify(profile);
+    const key = JSON.stringify({ ...profile, who: { ...profile.who, id: '' } });
     if (this.known.size > MAX_PROFILES) {
       this.known.clear();
     }
-    this.last = this.known.get(key) ?? profile;
-    this.known.set(key, this.last);
-    return this.last;
+    const shared = this.known.get(key) ?? profile;
+    this.known.set(key, shared);
+    this.last = { given: profile, shared };
+    return shared;
   }
 }
 
@@ -61,17 +64,16 @@ export function pack(task: Task, profiles: Profiles): Resting | undefined {
   if (!isAtRest(task) || !onDisk || usage.length > 1 || !isPlain) {
     return undefined;
   }
-  const { id: whoId, ...who } = task.who;
+  const whoId = task.who.id;
   const file = id.members?.[0];
-  const { settings, sealed, canComeBack } = task;
   return {
     profile: profiles.share({
-      who,
-      settings,
+      who: task.who,
+      settings: task.settings,
       device: onDisk.device,
       largestLog: file === undefined ? task.largestLog : undefined,
-      sealed,
-      canComeBack,
+      sealed: task.sealed,
+      canComeBack: task.canComeBack,
     }),
     whoId: whoId === id.name ? undefined : whoId,
     file: file === id.name ? '' : file,
@@ -94,7 +96,7 @@ export function unpack(root: string, parent: string, name: string, resting: Rest
   return {
     state: 'finished',
     id: { root, parent, name, members, born: resting.born },
-    who: { id: resting.whoId ?? name, ...profile.who },
+    who: { ...profile.who, id: resting.whoId ?? name },
     settings: profile.settings,
     attempts: 1,
     isFiles: members !== undefined,
@@ -119,7 +121,7 @@ export function unpack(root: string, parent: string, name: string, resting: Rest
 
 /** Neighbours in a listing mostly are, and comparing is quicker than making a key. */
 function isAlike(a: Profile, b: Profile): boolean {
-  const isSameWho = (Object.keys(a.who) as (keyof Profile['who'])[]).every((key) => a.who[key] === b.who[key]);
+  const isSameWho = SHARED_OF_WHO.every((key) => a.who[key] === b.who[key]);
   return (
     isSameWho &&
     a.settings === b.settings &&

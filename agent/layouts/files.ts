@@ -27,7 +27,7 @@ export function filesLayout(root: Root, usualPattern = '{task}.log'): Layout {
     taskOf: (parent, file) => pattern.filledFrom(matchingName(parent, file) ?? file),
     roleOf: (folder, name) => (stagedFor(name) ? 'staged' : (commonRole(root, folder, name, () => 'log') ?? 'other')),
     identify: (place) => pattern.identify(place),
-    learn: (_measured, claims) => factsWith({}, environmentRequests(claims)),
+    learn: (_measured, claims) => (claims.length > 0 ? factsWith({}, environmentRequests(claims)) : {}),
     canComeBack: () => true,
     // A shell's redirection makes no directories, so an emptied one stays.
     isActive: () => true,

@@ -1,5 +1,4 @@
 /** An operator's description of where tasks are, such as `{user}/{job}/{task}` or `slurm-{task}.*`. */
-import { join } from '../model/task.js';
 import { isHidden } from './file-names.js';
 
 type Fields = Partial<Record<string, string>>;
@@ -7,6 +6,8 @@ type Fields = Partial<Record<string, string>>;
 export class Pattern {
   private readonly levels: RegExp[];
   private readonly last: string;
+  /** Tasks come a folder at a time. */
+  private lastParent: { path: string; fields: Fields } = { path: '', fields: {} };
 
   constructor(text: string) {
     this.levels = text.split('/').map(matcherFor);
@@ -22,11 +23,13 @@ export class Pattern {
   }
 
   identify({ parent, name }: { parent: string; name: string }): { id: string; user?: string; job?: string } {
-    const fields: Fields = {};
-    for (const [depth, part] of join(parent, name).split('/').entries()) {
-      Object.assign(fields, this.levels[depth]?.exec(part)?.groups);
+    if (parent !== this.lastParent.path) {
+      const groups = parent.split('/').map((part, depth) => (parent ? this.levels[depth]?.exec(part)?.groups : {}));
+      this.lastParent = { path: parent, fields: Object.assign({}, ...groups) as Fields };
     }
-    return { id: fields.task ?? name, user: fields.user, job: fields.job };
+    const above = this.lastParent.fields;
+    const own: Fields = this.levels.at(-1)?.exec(name)?.groups ?? {};
+    return { id: own.task ?? above.task ?? name, user: own.user ?? above.user, job: own.job ?? above.job };
   }
 
   /** The last level with a name's fields in it, which is the same for all names with those fields. */

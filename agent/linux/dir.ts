@@ -14,6 +14,9 @@ const AT_REMOVEDIR = 0x200;
 const RENAME = { replace: 0, keep: 1, exchange: 2 };
 const ENTRY_TYPES: Record<number, Entry['type']> = { 0: 'unknown', 4: 'directory', 8: 'file', 10: 'link' };
 
+/** The position after ext4's last entry is the largest that there is, which saves a call that would return nothing. */
+const END = { high: 0x7fffffff, low: 0xffffffff };
+
 const scratch = Buffer.from(new ArrayBuffer(32_768));
 
 export interface Entry {
@@ -64,7 +67,9 @@ export class Dir {
         return;
       }
       const batch: Entry[] = [];
+      let isLast = false;
       for (let offset = 0; offset < length; offset += scratch.readUInt16LE(offset + 16)) {
+        isLast = scratch.readUInt32LE(offset + 12) === END.high && scratch.readUInt32LE(offset + 8) === END.low;
         const start = offset + 19;
         let end = start;
         while (scratch[end] !== 0) {
@@ -76,6 +81,9 @@ export class Dir {
         batch.push({ name: fromKernel(scratch, start, end), type: ENTRY_TYPES[scratch[offset + 18] ?? 0] ?? 'other' });
       }
       yield batch;
+      if (isLast) {
+        return;
+      }
     }
   }
 

@@ -28,8 +28,8 @@ export async function conclude(pass: Pass, agent: Agent, diskWatch: DiskWatch): 
     }
   }
   reportStrangers(agent, raise);
-  const doubts = [agent.memory.problem, inventory.holds.control.problem].filter((doubt) => doubt !== undefined);
-  const blind = [...kernelProblems(), ...doubts];
+  const unreadable = [agent.memory.problem, inventory.holds.control.problem].filter((problem) => problem !== undefined);
+  const blind = [...kernelProblems(), ...unreadable];
   for (const reason of blind) {
     raise({ reason });
   }

@@ -309,7 +309,7 @@ export class TaskLogsMonitor implements Agent {
       configVersion,
       roots: this.roots.usable(evenStalled),
       jumps: this.memory.clockSteps.jumps,
-      doubt: this.memory.problem,
+      holdAllBecause: this.memory.problem,
       mode,
     });
   }

@@ -27,19 +27,16 @@ export function limitedBytes({ largestLogBytes, sizeBytes }: Sized): LimitedByte
 
 /** `inherited` is what earlier runs left, and is not counted. */
 export function standingOf(task: Sized, inherited: LimitedBytes = NOTHING): Standing {
-  const bytes = limitedBytes(task);
-  const against = (setting: keyof LimitedBytes): Omit<Standing, 'level'> => ({
-    setting,
-    sizeBytes: Math.max(0, bytes[setting] - inherited[setting]),
-    limitBytes: task.settings[setting] * task.attempts,
-  });
-  const one = against('fileLimit');
-  const all = against('allFilesLimit');
-  const nearer = all.sizeBytes / all.limitBytes > one.sizeBytes / one.limitBytes ? all : one;
-  if (nearer.sizeBytes > nearer.limitBytes) {
-    return { ...nearer, level: 'over' };
+  const { settings, attempts } = task;
+  const oneBytes = Math.max(0, task.largestLogBytes - inherited.fileLimit);
+  const allBytes = Math.max(0, task.sizeBytes - inherited.allFilesLimit);
+  const setting = allBytes / settings.allFilesLimit > oneBytes / settings.fileLimit ? 'allFilesLimit' : 'fileLimit';
+  const sizeBytes = setting === 'fileLimit' ? oneBytes : allBytes;
+  const limitBytes = settings[setting] * attempts;
+  if (sizeBytes > limitBytes) {
+    return { level: 'over', setting, sizeBytes, limitBytes };
   }
-  return { ...nearer, level: nearer.sizeBytes >= nearer.limitBytes * task.settings.warnAt ? 'warn' : 'under' };
+  return { level: sizeBytes >= limitBytes * settings.warnAt ? 'warn' : 'under', setting, sizeBytes, limitBytes };
 }
 
 /** The bytes that a task can write before it is at either limit. */

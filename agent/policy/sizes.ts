@@ -1,7 +1,7 @@
 /** A task's bytes, in each of the ways that limits and the space policy count them. */
 import type { TaskSettings } from '../model/config.js';
 import type { FileStat } from '../model/file.js';
-import { type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
+import { type Measurement, nameOf, type Part, type TaskFile } from '../model/measurement.js';
 import type { Sizes, Task, Usage } from '../model/task.js';
 import { isRotated } from '../text/rotations.js';
 
@@ -53,18 +53,10 @@ export function bytesOf({ usage }: Pick<Task, 'usage'>): number {
 
 export function sizesOf({ files, parts, sizeBytes }: Measurement, settings: TaskSettings, attempts: number): Sizes {
   const keptBytes = (settings.retainHead + settings.retainSize) * attempts;
-  const usage = new Map<number, { -readonly [Key in keyof Usage]: number }>();
-  for (const { device, allocatedBytes, inodes } of parts.filter((part) => part.device >= 0)) {
-    const sum = usage.get(device) ?? { device, bytes: 0, inodes: 0, surplusBytes: 0, rotationBytes: 0 };
-    sum.bytes += allocatedBytes;
-    sum.inodes += inodes;
-    usage.set(device, sum);
-  }
-
+  const usage = usageOf(parts);
   let largestLog: TaskFile | undefined;
   let largestOther: TaskFile | undefined;
   let surplusBytes = 0;
-  const tails: number[] = [];
   for (const file of files) {
     const bytes = sizeOf(file.stat);
     if (file.role === 'log' && (!largestLog || bytes > sizeOf(largestLog.stat))) {
@@ -72,30 +64,51 @@ export function sizesOf({ files, parts, sizeBytes }: Measurement, settings: Task
     } else if (file.role === 'other' && bytes > sizeBytes / 2) {
       largestOther = file;
     }
-    const sum = isChangeable(file) ? usage.get(file.place.device) : undefined;
+    const onDisk =
+      bytes > 0 && isChangeable(file) ? usage.find(({ device }) => device === file.place.device) : undefined;
     const surplus = file.role === 'log' && bytes > keptBytes + TRIM_SLACK_BYTES ? bytes - keptBytes : 0;
-    if (sum) {
+    if (onDisk) {
       surplusBytes += surplus;
-      sum.surplusBytes += surplus;
-      sum.rotationBytes += isRotation(file) && !file.descriptor ? file.stat.allocatedBytes - surplus : 0;
-    }
-    if (file.role === 'log' && !isRotation(file)) {
-      tails.push(Math.min(bytes, keptBytes));
+      onDisk.surplusBytes += surplus;
+      onDisk.rotationBytes += isRotation(file) && !file.descriptor ? file.stat.allocatedBytes - surplus : 0;
     }
   }
-  const mainBytes = tails
-    .sort((a, b) => b - a)
-    .slice(0, MAIN_LOGS)
-    .reduce((sum, bytes) => sum + bytes, 0);
-  const allBytes = bytesOf({ usage: [...usage.values()] });
-  const bulkBytes = allBytes - surplusBytes - Math.max(keptBytes, mainBytes);
   return {
-    usage: [...usage.values()],
+    usage,
     sizeBytes,
     largestLogBytes: largestLog ? sizeOf(largestLog.stat) : 0,
     largestLog: largestLog && nameOf(largestLog),
     largestOther: largestOther && nameOf(largestOther),
-    bulkBytes: bulkBytes > LEAST_BULK_BYTES ? bulkBytes : 0,
+    bulkBytes: bulkOf(files, bytesOf({ usage }) - surplusBytes, keptBytes),
     hasHoles: files.some((file) => hasHole(file) && isChangeable(file)),
   };
+}
+
+function usageOf(parts: readonly Part[]): { -readonly [Key in keyof Usage]: number }[] {
+  const usage: ReturnType<typeof usageOf> = [];
+  for (const { device, allocatedBytes, inodes } of parts) {
+    const onDisk = usage.find((one) => one.device === device);
+    if (onDisk) {
+      onDisk.bytes += allocatedBytes;
+      onDisk.inodes += inodes;
+    } else if (device >= 0) {
+      usage.push({ device, bytes: allocatedBytes, inodes, surplusBytes: 0, rotationBytes: 0 });
+    }
+  }
+  return usage;
+}
+
+/** `uncutBytes` is what the task would hold after a cut that keeps `keptBytes` of each log. */
+function bulkOf(files: readonly TaskFile[], uncutBytes: number, keptBytes: number): number {
+  if (uncutBytes - keptBytes <= LEAST_BULK_BYTES) {
+    return 0;
+  }
+  const mainBytes = files
+    .filter((file) => file.role === 'log' && !isRotation(file))
+    .map(({ stat }) => Math.min(sizeOf(stat), keptBytes))
+    .sort((a, b) => b - a)
+    .slice(0, MAIN_LOGS)
+    .reduce((sum, bytes) => sum + bytes, 0);
+  const bulkBytes = uncutBytes - Math.max(keptBytes, mainBytes);
+  return bulkBytes > LEAST_BULK_BYTES ? bulkBytes : 0;
 }

@@ -1,5 +1,5 @@
 /** What a pass leaves for the next run of the agent, and for `health`. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { parseState, readState } from './files.js';
 
 export const LAST_PASS_FILE = 'last-pass.json';

@@ -32,7 +32,7 @@ export interface Setup {
   readonly roots: readonly UsableRoot[];
   readonly jumps: readonly Jump[];
   /** While the agent cannot read what it knew of tasks, every task is held, for this reason. */
-  readonly doubt?: string;
+  readonly holdAllBecause?: string;
   /** `report` is for commands that any user may run, and on whose word nothing is done. */
   readonly mode: 'enforce' | 'dry run' | 'report';
 }
@@ -40,12 +40,12 @@ export interface Setup {
 const MAX_SHARED_SETTINGS = 1000;
 
 export function setupOf(parts: Omit<Setup, 'key'>): Setup {
-  const { configVersion, roots, jumps, doubt } = parts;
+  const { configVersion, roots, jumps, holdAllBecause } = parts;
   const key = JSON.stringify([
     configVersion,
     roots.map(({ path, identity, devices }) => [path, identity, [...devices]]),
     jumps,
-    doubt,
+    holdAllBecause,
   ]);
   // Hooks may hold secrets, and are no other thread's business.
   return { ...parts, key, config: { ...parts.config, hooks: [] } };
@@ -95,14 +95,15 @@ export class Context {
   /** Every place that a task may have. Throws if none can be reached: the task is then unknown, and not gone. */
   placesOf({ root, parent, name, members }: Address): Place[] {
     const layout = this.layouts.find((one) => one.root.path === root);
+    if (layout && !layout.peers && isOpen(layout) && (!members || layout.shape === 'files')) {
+      return [{ layout, parent, name, files: members }];
+    }
     const layouts = layout ? (layout.peers ?? [layout]).filter(isOpen) : [];
     if (!layout || layouts.length === 0) {
       throw new Error(`the root ${root} cannot be used now`);
     }
-    if (layout.shape === 'files') {
-      return [{ layout, parent, name, files: members }];
-    }
-    return layouts.flatMap((one) => [name, ...(members ?? [])].map((entry) => ({ layout: one, parent, name: entry })));
+    const names = [name, ...(members ?? [])];
+    return layouts.flatMap((one) => names.map((entry) => ({ layout: one, parent, name: entry, files: undefined })));
   }
 
   /** Tasks that resolve alike share one object. */

@@ -1,23 +1,13 @@
 /** What a task's job says of itself, as far as it may speak for the task. */
-import type { Claim, Layout } from '../model/layout.js';
 import { isLog, type Measurement } from '../model/measurement.js';
-import type { TaskRecord } from '../model/record.js';
-import type { JobFacts, TaskId } from '../model/task.js';
+import type { JobFacts } from '../model/task.js';
 import type { Context } from './context.js';
+import type { Evidence } from './evidence.js';
 import { identityOf } from './identity.js';
 import { factsForNewRun, isNewRun } from './runs.js';
 
-export interface Sources {
-  readonly layout: Layout;
-  readonly id: TaskId;
-  readonly measured: Measurement;
-  readonly claims: readonly Claim[];
-  readonly record: TaskRecord | undefined;
-  readonly isRunning: boolean;
-}
-
-export function learnFacts(context: Context, sources: Sources): JobFacts | undefined {
-  const { layout, id, measured, claims, record, isRunning } = sources;
+export function learnFacts(context: Context, evidence: Evidence): JobFacts | undefined {
+  const { layout, id, measured, claims, record, isRunning } = evidence;
   const owners = claims.length > 0 || record?.facts?.requests ? ownersOf(measured) : [];
   // In a directory that users share, anyone can write a file that belongs to the task by its name.
   const own = claims.filter(({ file }) => !file || owners.length < 2 || file.stat.uid === owners[0]);
@@ -26,7 +16,7 @@ export function learnFacts(context: Context, sources: Sources): JobFacts | undef
     isRunning && isNewRun(record, claims) && layout.canComeBack(identityOf(layout, id, record?.facts, undefined));
   const known = isRerun ? factsForNewRun(record?.facts, claims) : record?.facts;
   const facts = mergeFacts(known, learned, own.length > 0);
-  return facts?.requests && owners.length > 1 ? withoutLowering(context, sources, facts) : facts;
+  return facts?.requests && owners.length > 1 ? withoutLowering(context, evidence, facts) : facts;
 }
 
 /** The users whose logs these are, from the oldest log's. Root's are a launcher's, or logrotate's. */
@@ -48,7 +38,7 @@ function mergeFacts(known: JobFacts | undefined, learned: JobFacts, fromProcess:
 }
 
 /** No user may ask for less on another's behalf. */
-function withoutLowering(context: Context, { layout, id, measured }: Sources, facts: JobFacts): JobFacts {
+function withoutLowering(context: Context, { layout, id, measured }: Evidence, facts: JobFacts): JobFacts {
   const usual = context.settingsFor(identityOf(layout, id, { ...facts, requests: undefined }, measured.home?.uid));
   const requests = facts.requests?.filter(({ setting, bytes = -1 }) => bytes < 0 || bytes >= usual[setting]);
   return { ...facts, requests: requests?.length ? requests : undefined };

@@ -28,9 +28,9 @@ export function identityOf(
 /** Why a task is to be left whole: by the operator's word, or because the scheduler has not collected its logs. */
 export function holdOn(context: Context, layout: Layout, address: Address): string | undefined {
   const { holds, problem } = context.controls.known();
-  const doubt = problem ?? context.setup.doubt;
-  if (doubt !== undefined) {
-    return doubt;
+  const holdAllBecause = problem ?? context.setup.holdAllBecause;
+  if (holdAllBecause !== undefined) {
+    return holdAllBecause;
   }
   const untilMs = holds.size > 0 ? (holds.get(pathOf(address)) ?? 0) : 0;
   if (untilMs > context.clock.wallMs()) {

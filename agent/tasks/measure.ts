@@ -1,6 +1,6 @@
 /** What is on disk for a task: a directory with all that is in it, or files in a directory that tasks share. */
 import { MAX_NOTICE_BYTES } from '../layouts/file-names.js';
-import { deviceOf, enterParent, enterTask, linkTarget } from '../layouts/places.js';
+import { deviceOf, enterParent, enterTask, linkTarget, rootOf } from '../layouts/places.js';
 import type { Dir } from '../linux/dir.js';
 import { codeOf } from '../linux/sys.js';
 import { MAX_DEPTH, walk } from '../linux/walk.js';
@@ -49,10 +49,12 @@ export function addPart(measured: Measurement, place: Place): Part {
 function measureOnce(places: readonly Place[], { capped = false, logs = [] }: MeasureOptions): Measurement {
   const measured = emptyMeasurement();
   for (const place of places) {
+    if (place.layout.shape === 'files') {
+      addFiles(measured, place, capped);
+      continue;
+    }
     using dir = enterTask(place);
-    if (dir && place.layout.shape === 'files') {
-      addFiles(measured, place, dir, capped);
-    } else if (dir) {
+    if (dir) {
       addDirectory(measured, place, dir, capped);
     } else if (linkTarget(place)) {
       // Its disk was replaced, or a removal was interrupted. The link is all there is of the task.
@@ -77,13 +79,15 @@ function addHome(measured: Measurement, place: Place, stat: FileStat): Part {
   return part;
 }
 
-function addFiles(measured: Measurement, place: Place, dir: Dir, capped: boolean): void {
+function addFiles(measured: Measurement, place: Place, capped: boolean): void {
+  using folder = place.parent ? enterTask(place) : undefined;
+  const dir = place.parent ? folder : rootOf(place.layout);
   // In a sticky directory anyone can add a file with a task's name. That must not take its owner past a limit.
   const bytesByOwner = new Map<number, number>();
   const names = place.files ?? [];
   measured.overflow = overflowAt(Math.min(names.length, MAX_ENTRIES + 1), 0);
   for (const name of capped && measured.overflow ? newestLooking(names) : names) {
-    const stat = dir.stat(name);
+    const stat = dir?.stat(name);
     const role = place.layout.roleOf('', name);
     if (stat?.type !== 'file' || stat.isMount || !role) {
       continue;

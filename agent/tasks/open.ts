@@ -1,6 +1,6 @@
 /** Opens the files that a measurement found, and asks the kernel who else has them open. */
 import fs from 'node:fs';
-import { enterTask } from '../layouts/places.js';
+import { enterTask, rootOf } from '../layouts/places.js';
 import { File } from '../linux/file.js';
 import { isSameFile } from '../linux/stat.js';
 import { codeOf } from '../linux/sys.js';
@@ -11,7 +11,10 @@ export function openTaskFile(file: TaskFile, flags: number = fs.constants.O_RDON
   if (file.watchedPath !== undefined) {
     return undefined;
   }
-  using dir = file.descriptor ? undefined : enterTask(file.place, file.folder);
+  const { layout, parent } = file.place;
+  const isInRoot = layout.shape === 'files' && parent === '';
+  using entered = file.descriptor || isInRoot ? undefined : enterTask(file.place, file.folder);
+  const dir = isInRoot ? rootOf(layout) : entered;
   const open = file.descriptor ? File.behind(file.descriptor, flags) : dir?.openFile(file.name, flags);
   if (isSameFile(file.stat, open?.stat)) {
     return open;

@@ -20,7 +20,7 @@ export interface Hints extends Pick<TaskRecord, 'logs' | 'descriptors'> {
 
 export function measureTask(places: readonly Place[], { logs, descriptors, capped, open = [] }: Hints = {}): Measured {
   const [home] = places;
-  const candidates = [...reopen(descriptors), ...open];
+  const candidates = descriptors?.length ? [...reopen(descriptors), ...open] : open;
   if (home && isWatched(home)) {
     const measured = emptyMeasurement();
     return { measured, descriptors: addWatchedLogs(measured, home, candidates) };

@@ -70,7 +70,7 @@ function addOpenRoutes(app: Hono, sources: Sources): void {
   app.get('/metrics', async (c) =>
     c.body(await sources.metrics(), 200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }),
   );
-  const assets = new URL('./assets/', import.meta.url);
+  const assets = new URL('../web/assets/', import.meta.url);
   for (const name of fs.readdirSync(assets)) {
     const text = fs.readFileSync(new URL(name, assets), 'utf8');
     const type = ASSET_TYPES[path.extname(name)] ?? 'text/plain';

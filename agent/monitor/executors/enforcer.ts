@@ -13,9 +13,9 @@ import type { KnownTasks } from '../../tasks/neighbours.js';
 import { type Baseline, type Offenders, offendersIn } from '../../tasks/offenders.js';
 import { ProcessTree } from '../../tasks/process-tree.js';
 import { killRunningTasksOverLimit } from '../steps.js';
-import { Kills, type Sentence } from './kills.js';
+import { type KillOrder, Kills } from './kills.js';
 import { afterKill, beforeKill, killText } from './notices.js';
-import { type Outlet, type RunningInspection, Teller } from './teller.js';
+import { type Outlet, type RunningInspection, TaskReporter } from './task-reporter.js';
 
 export type { Outlet };
 
@@ -24,15 +24,15 @@ const COMMENT_WAIT_MS = 1000;
 
 export class Enforcer {
   readonly kills: Kills;
-  private readonly teller: Teller;
+  private readonly reporter: TaskReporter;
 
   constructor(
     private readonly context: Context,
     private readonly outlet: Outlet,
     private readonly knownTasks: KnownTasks,
   ) {
-    this.teller = new Teller(context, outlet);
-    this.kills = new Kills(context, outlet, this.teller);
+    this.reporter = new TaskReporter(context, outlet);
+    this.kills = new Kills(context, outlet, this.reporter);
   }
 
   /** Runs the third step on one task, or else `given`. Returns the inspection, with what the task has been told. */
@@ -40,10 +40,10 @@ export class Enforcer {
     if (!isRunning(inspection) || this.kills.has(pathOf(inspection.task.id))) {
       return inspection;
     }
-    const told = this.teller.refusals(this.teller.forgetRehearsal(inspection));
+    const told = this.reporter.refusals(this.reporter.forgetRehearsal(inspection));
     const [action] = given && isOfThisRun(given, told) ? [given] : killRunningTasksOverLimit({ tasks: [told.task] });
     if (action?.kind === 'warn') {
-      return this.teller.warning(told, action);
+      return this.reporter.warning(told, action);
     }
     if (action?.kind === 'kill') {
       return told.task.guard === 'killing' ? told : this.kill(withSizesOf(action, told), action.cause, baseline);
@@ -87,7 +87,7 @@ export class Enforcer {
     const { inspection, cause, offenders, tree, members } = target;
     const { task, record } = inspection;
     if (context.isRehearsing()) {
-      return this.teller.rehearsedKill(inspection, cause, members.length);
+      return this.reporter.rehearsedKill(inspection, cause, members.length);
     }
     const where = afterKill(inspection, cause, offenders.seeds, context.processes);
     const killing = new Killing(tree, context.clock.monotonicMs(), context.config.timing.killGrace);
@@ -113,7 +113,7 @@ export class Enforcer {
 }
 
 /** Whom a kill would signal now. */
-interface Target extends Sentence {
+interface Target extends KillOrder {
   readonly offenders: Offenders;
   readonly tree: ProcessTree;
   readonly members: Process[];

@@ -9,7 +9,7 @@ import { inspect } from '../../tasks/inspect.js';
 import { measureTask } from '../../tasks/task-files.js';
 import { messageOf } from '../../text/errors.js';
 import { labelOf } from './reports.js';
-import type { Outlet, RunningInspection, Teller } from './teller.js';
+import type { Outlet, RunningInspection, TaskReporter } from './task-reporter.js';
 
 /** A task that writes this much more after SIGTERM is not shutting down. */
 const GRACE_BYTES = 2 ** 20;
@@ -22,14 +22,14 @@ const MEASURE_MS_PER_FILE = 0.02;
 const WAIT = { leastMs: 0.25, mostMs: 20, shareOfAge: 1 / 8 };
 
 /** A task that is to die. */
-export interface Sentence {
+export interface KillOrder {
   readonly inspection: RunningInspection;
   readonly cause: Cause;
   /** Where others share the task, only the logs of these names are trimmed. */
   readonly only: readonly string[] | undefined;
 }
 
-interface InProgress extends Sentence {
+interface InProgress extends KillOrder {
   readonly killing: Killing;
   readonly notice: Notice | undefined;
   dueMs: number;
@@ -45,7 +45,7 @@ export class Kills {
   constructor(
     private readonly context: Context,
     private readonly outlet: Outlet,
-    private readonly teller: Teller,
+    private readonly reporter: TaskReporter,
   ) {}
 
   /** Infinity if there are none. */
@@ -62,11 +62,11 @@ export class Kills {
   }
 
   /** `notice` is left once the task is dead. */
-  add(sentence: Sentence, killing: Killing, notice: Notice | undefined): void {
+  add(order: KillOrder, killing: Killing, notice: Notice | undefined): void {
     const nowMs = this.context.clock.monotonicMs();
-    const { id, sizeBytes } = sentence.inspection.task;
+    const { id, sizeBytes } = order.inspection.task;
     const start = { dueMs: nowMs + WAIT.leastMs, measureAtMs: nowMs, signalledAtBytes: sizeBytes };
-    this.inProgress.set(pathOf(id), { ...sentence, killing, notice, ...start });
+    this.inProgress.set(pathOf(id), { ...order, killing, notice, ...start });
   }
 
   /** Takes those that are due one round further, on one reading of /proc. Returns the paths of those that have ended. */
@@ -100,9 +100,9 @@ export class Kills {
   }
 
   /** A task that cannot be killed is kept within its limits by trimming. */
-  giveUp({ inspection, cause, only }: Sentence, why: string): RunningInspection {
+  giveUp({ inspection, cause, only }: KillOrder, why: string): RunningInspection {
     const { task } = inspection;
-    const told = this.teller.unkillable(inspection, cause, why);
+    const told = this.reporter.unkillable(inspection, cause, why);
     if (!task.watchOnly && isLimit(cause)) {
       this.outlet.act({ kind: 'trim', task, cause, goal: 'limits', only, despiteHold: true });
     }

@@ -1,6 +1,6 @@
 /** What each job's logs came to on each day: the unit that `suggest` prints as JSON, and merges over nodes. */
 import { hostname } from 'node:os';
-import { z } from 'zod';
+import * as z from 'zod';
 import { isFull, listPeakFiles, type Peak, readPeaks } from '../../events/peaks.js';
 import { codeOf } from '../../linux/sys.js';
 import type { Config } from '../../model/config.js';

@@ -20,7 +20,7 @@ export interface Outlet {
 export type RunningInspection = Inspection & { readonly task: RunningTask };
 
 /** Each method returns the inspection, with what the task has now been told. */
-export class Teller {
+export class TaskReporter {
   constructor(
     private readonly context: Context,
     private readonly outlet: Outlet,

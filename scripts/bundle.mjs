@@ -1,0 +1,29 @@
+// Joins the compiler's files into a few. Loading 250 modules would take longer than most commands do, in every thread.
+import { build } from 'rolldown';
+
+/** What is started by its path, and what the build's own scripts and the tests' child processes import. */
+const ENTRIES = [
+  'index',
+  'cli/main',
+  'cli/program',
+  'config/schema',
+  'daemon/disk-worker',
+  'daemon/guard-worker',
+  'daemon/history-worker',
+  'linux/kernel',
+  'linux/signal',
+  'linux/sys',
+];
+/** These have many files, of which little is used. The other packages stay as they are installed. */
+const JOINED_PACKAGES = /^(zod|hono)($|\/)/;
+
+/** Every file ends up one folder deep, so the source's `new URL('../folder/file', import.meta.url)` stays true. */
+export async function bundle(from, to) {
+  await build({
+    input: Object.fromEntries(ENTRIES.map((name) => [name, `${from}/${name}.js`])),
+    external: (id) => !/^[./]/.test(id) && !id.startsWith(from) && !JOINED_PACKAGES.test(id),
+    platform: 'node',
+    logLevel: 'silent',
+    output: { dir: to, chunkFileNames: 'parts/[name].js', minifyInternalExports: false },
+  });
+}
