@@ -6,6 +6,7 @@ import { systemClock } from '../linux/clock.js';
 import { within } from '../linux/deadline.js';
 import { exitAtOnce } from '../linux/exit.js';
 import { kernelProblems } from '../linux/kernel.js';
+import { returnFreedMemory } from '../linux/memory.js';
 import { notify } from '../linux/notify.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
@@ -143,6 +144,7 @@ export class Daemon {
         this.site?.onPass(pass, this.progressMs - startMs);
       });
       this.passOnControlEvents();
+      returnFreedMemory();
       this.sayReadiness();
     } while (await this.alarm.wait(this.config.timing.interval));
   }

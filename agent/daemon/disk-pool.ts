@@ -11,12 +11,14 @@ import { type FromWorker, SIGN, type ToWorker } from './worker-protocol.js';
 /** A worker that has been silent this long no longer counts against the other disks. */
 const BLOCKED_AFTER_MS = 500;
 const CHECK_EVERY_MS = 250;
-/** A job that waits this long for a busy worker gets a new one. Starting one costs more than most jobs. */
-const START_AFTER_MS = 30;
+/** Starting a worker costs more than most jobs. It is done once jobs have waited this long in all, since the pool was last idle. */
+const START_AFTER_MS = { usual: 150, urgent: 10 };
 /** The last worker stays: passes need it, and a notice or a trim cannot wait for one to start. */
 const IDLE_MS = 3000;
 /** So many more may be under way for jobs that are urgent. */
 const URGENT_EXTRA = 2;
+/** Most of the work is the kernel's, and more threads than this only contend there. */
+const MOST_WIDTH = 4;
 
 interface Waiting {
   readonly message: ToWorker;
@@ -45,8 +47,7 @@ interface Busy {
 }
 
 export class DiskPool implements Workers {
-  /** Most of the work is the kernel's, and more threads than this only contend there. */
-  readonly width = Math.min(4, Math.max(2, availableParallelism()));
+  readonly width = Math.min(MOST_WIDTH, Math.max(2, availableParallelism()));
   readonly stalled = new Map<number, number>();
   private readonly threads = new Set<Thread>();
   private waiting: Waiting[] = [];
@@ -54,9 +55,10 @@ export class DiskPool implements Workers {
   private setup: Setup | undefined;
   private checking: NodeJS.Timeout | undefined;
   private starting: NodeJS.Timeout | undefined;
+  private waitedMs = 0;
   private isClosed = false;
 
-  constructor(private readonly onChange: (device: number, isStalled: boolean) => void = () => undefined) {
+  constructor(private readonly onChange: (device: number, isStalled: boolean) => void) {
     this.start();
   }
 
@@ -133,7 +135,7 @@ export class DiskPool implements Workers {
   }
 
   private hasRoomFor({ lane, message }: Waiting): boolean {
-    const most = this.width + (message.isUrgent ? URGENT_EXTRA : 0);
+    const most = message.isUrgent ? MOST_WIDTH + URGENT_EXTRA : this.width;
     const busy = [...this.threads].flatMap((thread) => thread.busy ?? []);
     const blockedHere = busy.filter(({ device }) => device !== undefined && lane.devices.includes(device));
     const working = busy.filter(({ device }) => device === undefined);
@@ -141,18 +143,18 @@ export class DiskPool implements Workers {
   }
 
   private startFor(job: Waiting | undefined): void {
-    if (!job || this.starting || [...this.threads].some(({ isReady }) => !isReady)) {
+    if (!job || [...this.threads].some(({ isReady }) => !isReady)) {
       return;
     }
-    const leftMs = this.threads.size === 0 ? 0 : job.sinceMs + START_AFTER_MS - performance.now();
+    const afterMs = job.message.isUrgent ? START_AFTER_MS.urgent : START_AFTER_MS.usual - this.waitedMs;
+    const leftMs = this.threads.size === 0 ? 0 : job.sinceMs + afterMs - performance.now();
+    clearTimeout(this.starting);
     if (leftMs <= 0) {
+      this.waitedMs = 0;
       this.start();
       return;
     }
-    this.starting = setTimeout(() => {
-      this.starting = undefined;
-      this.dispatch();
-    }, leftMs + 1);
+    this.starting = setTimeout(() => this.dispatch(), leftMs + 1);
   }
 
   private start(): void {
@@ -177,6 +179,7 @@ export class DiskPool implements Workers {
   private assign(thread: Thread, job: Waiting): void {
     const setup = thread.setupKey === this.setup?.key ? undefined : this.setup;
     clearTimeout(thread.idle);
+    this.waitedMs += performance.now() - job.sinceMs;
     thread.setupKey = this.setup?.key;
     thread.busy = { job, calls: Number.NaN, silentMs: 0 };
     Atomics.store(thread.signs, SIGN.calledOff, 0);
@@ -234,6 +237,7 @@ export class DiskPool implements Workers {
     if (!this.isBusy) {
       clearInterval(this.checking);
       this.checking = undefined;
+      this.waitedMs = 0;
     }
     this.dispatch();
   }

@@ -20,7 +20,7 @@ import { LEAST_WAIT_MS, MOST_WAIT_MS } from './timing.js';
 import { SLOWER, WatchList } from './watch-list.js';
 
 /** New processes are read this often, so that a flood never has to wait for thousands to be read. */
-const SCAN_MS = { usual: 250, blind: 50, inBurst: 20, redirections: 5000 };
+const SCAN_MS = { usual: 500, blind: 50, inBurst: 20, redirections: 5000 };
 /** So many new processes at one reading are a burst. */
 const BURST = 10;
 /** However many looks or kills are due, the guard turns to what is new after this long. */
@@ -67,6 +67,7 @@ export class Guard {
         resized: (before, after) => this.space.noteChange(before, after),
         complain: (reason, about) => this.complain(reason, about),
         report: (report) => host.report(report),
+        noteSilent: (paths) => host.noteSilent(paths),
       },
       inotify,
     );
@@ -116,6 +117,7 @@ export class Guard {
       watches.follow(followed, followed.isRunning ? 0 : position * LEAST_WAIT_MS);
     }
     watches.keepOnly((path) => wanted.has(path) || this.dormant.has(path) || this.enforcer.kills.has(path));
+    watches.tellSilent();
     if (watches.directories?.isBlind) {
       watches.directories.watchParents(context.openLayouts);
     }

@@ -6,6 +6,7 @@ import { LEAST_WAIT_MS, MOST_WAIT_MS } from './timing.js';
 /** A run's first process may not have set its variables, redirected, or written its pid file yet. */
 const YOUNG_RUN_MS = 500;
 const FIRST_RETURN_MS = 20;
+const TRICKLE_BYTES = 4096;
 
 /** Whether the process that a task was last found with is still there. */
 export function hasItsProcess(task: Task | undefined): boolean {
@@ -43,7 +44,8 @@ export class InspectionPlan {
       return task.sizeBytes !== before.sizeBytes || !this.isRecent(nowMs);
     }
     if (task.processes.length > 0) {
-      return !hasItsProcess(task);
+      // A rerun that writes as little is met through its processes soon enough.
+      return task.sizeBytes - before.sizeBytes >= TRICKLE_BYTES && !hasItsProcess(task);
     }
     return task.sizeBytes >= this.nextAtBytes || !this.isRecent(nowMs);
   }

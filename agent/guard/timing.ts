@@ -42,7 +42,12 @@ export class Timetable<Item> {
       }
     }
     const byUrgency = due.toSorted((a, b) => urgencyOf(b) - urgencyOf(a));
-    yield* new Set(byUrgency.flatMap((item, position) => [item, due[position] ?? item]));
+    for (let turn = 0; turn < 2 * due.length; turn++) {
+      const item = (turn % 2 === 0 ? byUrgency : due)[Math.floor(turn / 2)] as Item;
+      if ((this.dueMs.get(item) ?? Infinity) <= nowMs) {
+        yield item;
+      }
+    }
   }
 
   nextMs(): number {

@@ -14,11 +14,12 @@ import { type Finding, type Tools, Watch } from './watch.js';
 
 /** A pass may have listed the roots before a task arrived, so its word does not drop a task this new. */
 const KEEP_NEW_MS = 15_000;
+const SILENT_AFTER_MS = 5000;
 /** A worker holds a lease on a log for about this long. */
 const LEASE_MS = 5;
 export const SLOWER = 'The guard looks by the clock instead, which is slower';
 
-export interface Listener extends Pick<GuardHost, 'report'> {
+export interface Listener extends Pick<GuardHost, 'report' | 'noteSilent'> {
   /** `before` is undefined for a task that has only just been made, and `after` for one that is gone. */
   resized(before: Task | undefined, after: Task | undefined): void;
   complain(reason: string, about?: { path?: string }): void;
@@ -40,6 +41,7 @@ export class WatchList {
   /** By path: the records of an earlier agent's running tasks. */
   recalled = new Map<string, TaskRecord>();
   private readonly entries = new Map<string, WatchEntry>();
+  private silent = new Set<string>();
   private readonly timetable = new Timetable<WatchEntry>();
 
   constructor(
@@ -117,6 +119,16 @@ export class WatchList {
     }
   }
 
+  /** Passes need not inspect these, which is most of their cost on a quiet node. */
+  tellSilent(): void {
+    const isSilent = ({ watch: { path, task }, activeAtMs }: WatchEntry): boolean =>
+      task?.state === 'running' &&
+      this.nowMs() - activeAtMs > SILENT_AFTER_MS &&
+      this.directories?.isArmed(path) === true;
+    this.silent = new Set([...this.entries.values()].filter(isSilent).map(({ watch }) => watch.path));
+    this.listener.noteSilent([...this.silent]);
+  }
+
   inspectSoon(path: string): void {
     const entry = this.entries.get(path);
     if (entry) {
@@ -185,6 +197,9 @@ export class WatchList {
     const before = watch.task;
     this.timetable.delete(entry);
     entry.written = undefined;
+    if (this.silent.delete(watch.path)) {
+      this.listener.noteSilent([...this.silent]);
+    }
     if (this.tools.enforcer.kills.has(watch.path)) {
       return;
     }

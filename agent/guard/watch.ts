@@ -100,12 +100,17 @@ export class Watch {
     if (!task || task.state === 'unknown' || inspections.isDue(nowMs)) {
       return this.inspect(nowMs);
     }
-    const { measured } = measureTask(this.places, { ...this.record, capped: true });
+    const { measured } = measureTask(this.places, {
+      logs: this.record?.logs,
+      descriptors: this.record?.descriptors,
+      capped: true,
+    });
     if (search.hasLostLog(task, measured, written)) {
       search.findUnlinked(task, written !== undefined, nowMs);
       return this.inspect(nowMs);
     }
-    const resized = { ...task, ...sizesOf(measured, task.settings, task.attempts) };
+    // Spreading two objects takes several times as long as this.
+    const resized = Object.assign({}, task, sizesOf(measured, task.settings, task.attempts));
     const hasChanged = fingerprintOf(measured) !== this.fingerprint;
     const mayBeAnother = (hasChanged || task.hasHoles) && inspections.mayBeAnotherRun(resized, task, nowMs);
     if (mayBeAnother || measured.parts.length === 0 || this.hasWork(resized, measured, nowMs, hasChanged)) {
@@ -169,7 +174,8 @@ export class Watch {
     this.fingerprint = fingerprint;
     this.search.noteLook(measured);
     this.trend.note(task, measured, nowMs, isRunning || task.state === 'ending');
-    this.task = isRunning ? { ...task, growth: this.trend.growth } : task;
+    this.task =
+      isRunning && task.growth !== this.trend.growth ? Object.assign({}, task, { growth: this.trend.growth }) : task;
 
     const untilInspectionMs = this.inspections.waitMs(nowMs);
     const untilEndMs = isRunning && task.hasHoles ? TRIMMED_WAIT_MS : Infinity;

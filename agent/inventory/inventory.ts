@@ -42,6 +42,8 @@ export class Inventory {
   readonly cache = new TaskCache();
   readonly holds: Holds;
   readonly lister: Lister;
+  /** The paths of the running tasks that the guard knows not to have written. */
+  silent: ReadonlySet<string> = new Set();
   private readonly updater: Updater;
   private traces = new Map<string, Trace>();
   private auditing: Iterator<[Folder, string], undefined> = [].values();
@@ -55,13 +57,20 @@ export class Inventory {
   }
 
   async refresh(options: Refresh = {}): Promise<void> {
-    const [traces] = await Promise.all([this.trace(), this.lister.listAll(options.called)]);
+    const isDeep = this.refreshes++ % PASSES_PER_DEEP_TRACE === 0;
+    const [traces] = await Promise.all([this.trace(isDeep), this.lister.listAll(options.called)]);
     // Processes lead to tasks that have come back, to logs that have no name, and to the tasks of roots that are not listed.
     this.traces = new Map(traces.map((trace) => [pathOf(trace.address), trace]));
     const unsettled = [...this.cache.active].filter((task) => task.state !== 'finished' || task.hasReader);
+    const unchanged = new Set(
+      isDeep ? [] : unsettled.filter((task) => this.isAsItWas(task)).map(({ id }) => pathOf(id)),
+    );
     for (const address of [...traces.map((trace) => trace.address), ...unsettled.map(({ id }) => id)]) {
-      this.invalidate(address);
+      if (!unchanged.has(pathOf(address))) {
+        this.invalidate(address);
+      }
     }
+    unchanged.forEach((path) => this.sources.records.noteSeen(path, this.sources.clock.wallMs()));
     this.audit();
     this.holds.forgetEnded();
     await this.inspectDue(options);
@@ -139,8 +148,13 @@ export class Inventory {
     }
   }
 
-  private async trace(): Promise<Trace[]> {
-    const isDeep = this.refreshes++ % PASSES_PER_DEEP_TRACE === 0;
+  private isAsItWas(task: Task): boolean {
+    const path = pathOf(task.id);
+    const [first] = task.state === 'running' && this.silent.has(path) ? task.processes : [];
+    return first !== undefined && this.traces.get(path)?.pids.includes(first.pid) === true;
+  }
+
+  private async trace(isDeep: boolean): Promise<Trace[]> {
     const sightings = await ask(this.sources.workers, traceJob, isDeep, { devices: [] });
     if (!sightings) {
       return [];

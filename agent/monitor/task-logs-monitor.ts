@@ -294,6 +294,9 @@ export class TaskLogsMonitor implements Agent {
         }),
       remember: (record) => this.memory.records.merge(record),
       report: this.report,
+      noteSilent: (paths) => {
+        this.inventory.silent = new Set(paths);
+      },
       askForPass: (alarm) => {
         this.diskWatch.noteAlarm(alarm);
         this.options.onAlarm?.();

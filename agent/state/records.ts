@@ -95,6 +95,14 @@ export class RecordStore {
     });
   }
 
+  /** For a task that still runs, and has not been inspected. */
+  noteSeen(path: string, seenMs: number): void {
+    const record = this.records.get(path);
+    if (record?.run) {
+      this.records.set(path, { ...record, seenMs });
+    }
+  }
+
   /** Removing a task's newest files would move its finish time, and a removal that is interrupted must be carried on. */
   noteRemoval(task: Task): void {
     const path = pathOf(task.id);

@@ -219,6 +219,20 @@ test('it starts unaided after SIGKILL, and a second agent exits and says who hol
   expect(box.cli('sweep --dry-run').status).toBe(0);
 });
 
+test('a task that has long been silent is still seen to write, and finishes only after it has ended', async () => {
+  const box = sandbox({ task: { retainSize: '4KiB' }, node: { cumulativeLimit: '1MiB' } });
+  const script = 'mkfifo ../../go; exec >stdout; echo hi; read -r <../../go; yes | head -c 2M; read -r <../../go';
+  const startMs = Date.now();
+  const daemon = await box.daemon();
+  box.shell('t', script);
+  await until(() => Date.now() - startMs > 6500);
+  fs.writeFileSync(`${box.dir}/go`, '\n');
+  await daemon.event('node.pressure');
+  const endMs = Date.now();
+  fs.writeFileSync(`${box.dir}/go`, '\n');
+  expect(Date.parse((await daemon.event('logs.truncated')).finishedAt)).toBeGreaterThan(endMs - 2000);
+});
+
 test('a lock that a shell has left on a root is no agent', async ({ skip }) => {
   skip(!IS_ROOT, NEEDS_ROOT);
   const box = sandbox(LIMIT);

@@ -30,6 +30,7 @@ async function watchWriter(bytesAt: (ms: number) => number): Promise<{ pastBytes
     remember: ignore,
     report: ignore,
     askForPass: ignore,
+    noteSilent: ignore,
   };
   let nowMs = 0;
   const guard = new Guard(host as never, { monotonicMs: () => nowMs, wallMs: () => Date.now() }, setup);

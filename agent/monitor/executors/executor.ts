@@ -60,18 +60,16 @@ export class Executor {
     const runBatch = async (batch: FileAction[]): Promise<void> => {
       signal?.throwIfAborted();
       const free = batch.filter(({ task }) => !this.isBusy(pathOf(task.id)));
-      const lane = this.laneOf(
-        free.map(({ task }) => task),
-        free[0]?.kind === 'trim',
-      );
       const tasks = free.map(({ task }) => task);
+      const lane = this.laneOf(tasks, free[0]?.kind === 'trim');
       await workers.unlessStalled(
         this.inTurn(tasks, () => this.act(free, lane, onOutcome)),
         lane.devices,
       );
     };
     const writable = [...byRoot].filter(([root]) => roots.peersOf(root).some((peer) => roots.isWritable(peer)));
-    await Promise.all(writable.map(([, list]) => inParallel(batchesOf(list, workers.width), workers.width, runBatch)));
+    const { width } = workers;
+    await Promise.all(writable.map(([, list]) => inParallel(batchesOf(list, width), width, runBatch)));
   }
 
   /** For the guard. It resolves when the action has ended, however late. */
@@ -150,7 +148,8 @@ export class Executor {
 
   private laneOf(tasks: readonly Task[], isUrgent: boolean): Lane {
     const devices = new Set(tasks.flatMap(({ usage }) => usage.map(({ device }) => device)));
-    return { devices: devices.size > 0 ? [...devices] : this.around.roots.lanesOf(tasks[0]?.id.root ?? ''), isUrgent };
+    const known = devices.size > 0 ? [...devices] : this.around.roots.lanesOf(tasks[0]?.id.root ?? '');
+    return { devices: known, isUrgent };
   }
 
   /** Two workers on one task could each take the other's staged files for an interrupted truncation's. */

@@ -93,9 +93,12 @@ export const spaceJob = defineJob(
 
 function carryOut(context: Context, { action, record }: Order): Outcome {
   const isRehearsal = context.isRehearsing();
-  context.processes.beginRound();
-  // A removal asks about writers itself, and holds what it has asked.
-  const before = inspect(context, { address: action.task.id, record, thorough: action.kind !== 'remove' });
+  // A removal asks the kernel about writers itself, and holds what it has asked.
+  const thorough = action.kind !== 'remove';
+  if (thorough) {
+    context.processes.beginRound();
+  }
+  const before = inspect(context, { address: action.task.id, record, thorough });
   if (!before || !isStillRight(action, before.task)) {
     return outcomeOf(before);
   }
