@@ -14,8 +14,8 @@ const ENTRIES = [
   'linux/signal',
   'linux/sys',
 ];
-/** These have many files, of which little is used. The other packages stay as they are installed. */
-const JOINED_PACKAGES = /^(zod|hono)($|\/)/;
+/** Two packages of many files, of which little is used, and the bundler's own helpers. The rest stay as they are installed. */
+const JOINED_PACKAGES = /^(zod|hono|@oxc-project\/runtime)($|\/)/;
 
 /** Every file ends up one folder deep, so the source's `new URL('../folder/file', import.meta.url)` stays true. */
 export async function bundle(from, to) {
@@ -23,7 +23,6 @@ export async function bundle(from, to) {
     input: Object.fromEntries(ENTRIES.map((name) => [name, `${from}/${name}.js`])),
     external: (id) => !/^[./]/.test(id) && !id.startsWith(from) && !JOINED_PACKAGES.test(id),
     platform: 'node',
-    logLevel: 'silent',
     output: { dir: to, chunkFileNames: 'parts/[name].js', minifyInternalExports: false },
   });
 }

@@ -48,7 +48,7 @@ export class DiskGauge {
     if (nowMs - this.written.sinceMs >= COUNTED_WITHIN_MS) {
       this.written = { sinceMs: nowMs, bytes: 0, earlierBytes: this.written.bytes };
     }
-    const leastBytes = -this.fillBytesPerS * LOOK_LAG_S;
+    const leastBytes = -Math.max(this.fillBytesPerS * LOOK_LAG_S, this.window.fallenBytes);
     const mostBytes = this.written.bytes + this.written.earlierBytes;
     this.balanceBytes = Math.min(mostBytes, Math.max(leastBytes, this.balanceBytes - fallenBytes));
   }

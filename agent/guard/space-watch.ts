@@ -5,7 +5,7 @@ import type { NodeSettings } from '../model/config.js';
 import type { Disk, Snapshot, Space } from '../model/snapshot.js';
 import type { Task } from '../model/task.js';
 import type { Alarm, DiskNews } from '../monitor/guard-link.js';
-import { timeToWriteMs } from '../policy/limits.js';
+import { allowanceOf, headroomBytes, timeToWriteMs } from '../policy/limits.js';
 import { freeInodesFloor, freeSpaceFloor, LAST_RESORT_SHARE, usageOn } from '../policy/shortage.js';
 import { leadBytes, planSpace } from '../policy/space.js';
 import type { Stage } from '../policy/space-ledger.js';
@@ -78,7 +78,10 @@ export class SpaceWatch {
       return Infinity;
     }
     gauge.noteSpace(space, growthOn(news, writing), nowMs);
-    const disk = { ...news, ...space, fillBytesPerS: gauge.fillBytesPerS, unshownBytes: gauge.unshownBytes };
+    const { fillBytesPerS, unshownBytes } = gauge;
+    const isInSight = space.freeBytes - unshownBytes < fillBytesPerS * 2 + freeSpaceFloor(node, news);
+    const mostComingBytes = isInSight ? mostComingTo(news, this.writers.tasks()) : undefined;
+    const disk = { ...news, ...space, fillBytesPerS, unshownBytes, mostComingBytes };
     this.askAboutUnexplained(disk, gauge);
 
     const floorBytes = freeSpaceFloor(node, disk);
@@ -155,6 +158,22 @@ export class SpaceWatch {
 function growthOn(disk: Disk, tasks: readonly Task[]): number {
   const rates = tasks.map((task) => (task.state === 'running' && usageOn(task, disk) ? task.growth?.bytesPerS : 0));
   return rates.reduce((sum: number, rate = 0) => sum + rate, 0);
+}
+
+/** A flood that the disk has room for is left to reach its limit. Trimmed short of that, it would never be killed. */
+function mostComingTo(disk: Disk, tasks: readonly Task[]): number {
+  const amounts = tasks.map((task) => {
+    const usage = usageOn(task, disk);
+    if (task.state !== 'running' || !usage) {
+      return 0;
+    }
+    const isKillable = task.settings.onLimit === 'kill' && task.processes.length > 0 && task.guard !== 'unkillable';
+    const roomBytes = isKillable ? Math.max(0, headroomBytes(task, allowanceOf(task))) : Infinity;
+    // One that has flooded may only be waiting for the disk.
+    const hasFlooded = usage.bytes > task.settings.retainSize || task.hasHoles;
+    return hasFlooded ? roomBytes : Math.min(roomBytes, task.growth?.bytesPerS ?? Infinity);
+  });
+  return amounts.reduce((sum, bytes) => sum + bytes, 0);
 }
 
 function isWorthPlanning({ planned }: FollowedDisk, disk: Disk, nowMs: number): boolean {

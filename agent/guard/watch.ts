@@ -140,7 +140,7 @@ export class Watch {
     this.address = task.id;
     this.places = places;
     this.inspections.noteInspection(task, before, nowMs);
-    if (hasEnded(task) && task.hasHoles && before?.state === 'running') {
+    if (hasEnded(task) && task.hasHoles && (before?.state === 'running' || before?.hasHoles === false)) {
       truncateLogsOfFinishedTasks({ tasks: [task] }).forEach((action) => outlet.act(action));
     }
     return this.note(task, measured, nowMs);
@@ -173,7 +173,7 @@ export class Watch {
     const isRunning = task.state === 'running';
     this.fingerprint = fingerprint;
     this.search.noteLook(measured);
-    this.trend.note(task, measured, nowMs, isRunning || task.state === 'ending');
+    this.trend.note(task, measured, nowMs, task.state !== 'finished' || this.task?.state === 'running');
     this.task =
       isRunning && task.growth !== this.trend.growth ? Object.assign({}, task, { growth: this.trend.growth }) : task;
 

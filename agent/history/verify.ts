@@ -48,7 +48,6 @@ export async function verifyHistory(settings: HistorySettings, options: VerifyOp
   if (!done) {
     return { subdirectories: 0, jobs: 0, problems: 0 };
   }
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- It is held until the function ends.
   await using _lock = await waitForLock(done, options);
   if (options.repair) {
     await stampFormat(done);

@@ -1,5 +1,9 @@
 /** A root with no names to know it by needs a marker, so that a typo such as `/home` is not taken for one. */
+import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
+import { basename, dirname } from 'node:path';
+import { Dir } from '../linux/dir.js';
+import { codeOf } from '../linux/sys.js';
 import type { Root } from '../model/config.js';
 import { ROOT_MARKER } from './file-names.js';
 
@@ -7,11 +11,25 @@ export function needsMarker({ layout, cleanup, unmarked }: Root): boolean {
   return cleanup && unmarked !== true && ['plain', 'files', 'slurm'].includes(layout);
 }
 
-/** Creates and marks a root, unless something is there already. */
+/** Creates a root with its marker, unless something is there already. A crash never leaves it there unmarked. */
 export function createRoot(path: string): void {
   // On a frozen disk, `mkdir` waits even for a directory that exists.
-  if (!fs.existsSync(path) && fs.mkdirSync(path, { recursive: true, mode: 0o755 }) !== undefined) {
-    markRoot(path);
+  if (fs.existsSync(path)) {
+    return;
+  }
+  const staged = `.tasklogs-new-root-${randomUUID()}`;
+  const stagedPath = `${dirname(path)}/${staged}`;
+  fs.mkdirSync(stagedPath, { recursive: true, mode: 0o755 });
+  try {
+    markRoot(stagedPath);
+    using parent = Dir.open(dirname(path));
+    parent.rename(staged, basename(path), 'keep');
+  } catch (error) {
+    fs.rmSync(`${stagedPath}/${ROOT_MARKER}`, { force: true });
+    fs.rmdirSync(stagedPath);
+    if (codeOf(error) !== 'EEXIST') {
+      throw error;
+    }
   }
 }
 

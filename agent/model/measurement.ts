@@ -1,5 +1,4 @@
 /** A task's files as one thread has found them. None of this crosses to another thread. */
-import { unrotated } from '../text/rotations.js';
 import type { FileStat } from './file.js';
 import type { Layout } from './layout.js';
 
@@ -59,11 +58,6 @@ export interface Measurement {
 
 export function isLog(file: TaskFile): boolean {
   return file.role === 'log' || file.role === 'compressed';
-}
-
-/** What a log and its rotations have in common. */
-export function familyOf(file: TaskFile): string {
-  return unrotated(nameOf(file));
 }
 
 /** Within its task. */

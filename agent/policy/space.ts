@@ -47,7 +47,11 @@ export function leadBytes(
     return 0;
   }
   const { seconds, mostShare } = LEADS[remedy];
-  const comingBytes = Math.min((disk.fillBytesPerS ?? 0) * seconds, disk.totalBytes * mostShare);
+  const comingBytes = Math.min(
+    (disk.fillBytesPerS ?? 0) * seconds,
+    disk.totalBytes * mostShare,
+    disk.mostComingBytes ?? Infinity,
+  );
   // Only the disk's own word justifies a kill.
   return comingBytes + (remedy === 'kill' ? 0 : (disk.unshownBytes ?? 0));
 }

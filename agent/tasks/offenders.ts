@@ -2,10 +2,11 @@
 import { isForWriting, uidsOf } from '../linux/proc.js';
 import type { Cause } from '../model/action.js';
 import type { Claim } from '../model/layout.js';
-import { familyOf, isLog, type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
+import { isLog, type Measurement, nameOf, type TaskFile } from '../model/measurement.js';
 import { orderOf, type Process, type Processes } from '../model/process.js';
 import { isLimit } from '../policy/limits.js';
 import { chargeFor } from '../policy/sizes.js';
+import { unrotated } from '../text/rotations.js';
 import type { Inspection } from './inspect.js';
 import { isLauncher } from './launchers.js';
 import { isWritten } from './open.js';
@@ -149,6 +150,11 @@ function ownLogsOf(files: readonly TaskFile[], offending: readonly TaskFile[]): 
   return ofOneOwner(files, offending)
     .filter((file) => isLog(file) && families.has(familyOf(file)))
     .map(nameOf);
+}
+
+/** What a log and its rotations have in common. */
+function familyOf(file: TaskFile): string {
+  return unrotated(nameOf(file));
 }
 
 /** A remote log cannot be asked. It is a user's if a user's process writes it. */

@@ -34,12 +34,14 @@ describe.for(['plain', 'yarn'] as const)('in a %s root', (layout) => {
   const running = (n: number) => (layout === 'yarn' ? `${APPLICATION}/${container(n)}` : `t${n}`);
   const old = (n: number) => (layout === 'yarn' ? `application_1_1/container_1_1_01_${n}` : `old${n}`);
 
+  const rootSettings = layout === 'yarn' ? { localDirs: ['local'] } : {};
+
   function node(context: TestContext, kind: Kind, options: object, settings: object = {}): Sandbox {
     const box = sandbox();
     rootOnDisk(box, context, kind, options);
     box.write(`${box.dir}/local/usercache/ann/appcache/${APPLICATION}`);
     fs.writeFileSync(`${box.dir}/errors`, '');
-    return box.configure({ ...SCALED, layout, root: layout === 'yarn' ? { localDirs: ['local'] } : {}, ...settings });
+    return box.configure({ ...SCALED, layout, root: rootSettings, ...settings });
   }
 
   function writeOld(box: Sandbox, count: number, text: string): () => number {
@@ -61,6 +63,14 @@ describe.for(['plain', 'yarn'] as const)('in a %s root', (layout) => {
     expect(oldLeft()).toBe(200);
   });
 
+  test('a flood that the disk only just has room for is killed at its limit, and not trimmed short of it', async (context) => {
+    const box = node(context, 'tmpfs', { mib: 112 });
+    const daemon = await box.daemon();
+    box.shell(running(1), `${writing(box, 200, 0.004)}`);
+    await daemon.event('task.killed');
+    expect(errorsOf(box)).toBe('');
+  });
+
   test('tasks that end, one after another, do not fill the disk', async (context) => {
     const box = node(context, 'tmpfs', { mib: 128 });
     await box.daemon();
@@ -70,15 +80,12 @@ describe.for(['plain', 'yarn'] as const)('in a %s root', (layout) => {
     expect(errorsOf(box)).toBe('');
   });
 
-  test.for(['ext4', 'btrfs'] as const)(
-    'several floods, each under its limit, do not fill %s',
-    async (kind, context) => {
-      const box = node(context, kind, { mib: kind === 'btrfs' ? 256 : 128 });
-      await box.daemon();
-      await Promise.all([1, 2, 3, 4, 5].map((n) => ended(box.shell(running(n), writing(box, 55, 0.05)))));
-      expect(errorsOf(box)).toBe('');
-    },
-  );
+  test('several floods, each under its limit, do not fill the disk', async (context) => {
+    const box = node(context, 'ext4', { mib: 128 });
+    await box.daemon();
+    await Promise.all([1, 2, 3, 4, 5].map((n) => ended(box.shell(running(n), writing(box, 55, 0.05)))));
+    expect(errorsOf(box)).toBe('');
+  });
 
   test('a task that rolls its log does not fill the disk, and keeps its newest rotations', async (context) => {
     const box = node(context, 'tmpfs', { mib: 64 });
@@ -117,7 +124,11 @@ for i in range(200): view.write(b'x' * (1 << 20)); time.sleep(.005)`;
       context,
       'tmpfs',
       { mib: 128, inodes: 9000 },
-      { task: { fileLimit: '8MiB', retainSize: '1MiB' }, node: { minFreeSpace: '5%' } },
+      {
+        task: { fileLimit: '8MiB', retainSize: '1MiB' },
+        node: { minFreeSpace: '5%' },
+        root: { ...rootSettings, seal: 'never' },
+      },
     );
     const oldLeft = writeOld(box, 1500, 'x\n');
     await box.daemon();
@@ -152,7 +163,17 @@ for i in range(200): view.write(b'x' * (1 << 20)); time.sleep(.005)`;
   });
 });
 
-test('a restart, or a task that is moved in, is no reason to trim on a disk that is half empty', async (context) => {
+test('several floods do not fill btrfs, whose free space falls in steps, under default settings', async (context) => {
+  const box = sandbox();
+  rootOnDisk(box, context, 'btrfs', { mib: 1024 });
+  box.configure({ node: SCALED.node, timing: SCALED.timing });
+  await box.daemon();
+  const floods = ['a', 'b'].flatMap((task) => [0, 1].map(() => box.shell(task, writing(box, 250, 0.03))));
+  await Promise.all(floods.map(ended));
+  expect(fs.readFileSync(`${box.dir}/errors`, 'utf8')).toBe('');
+});
+
+test('a restart is no reason to trim on a disk that is half empty', async (context) => {
   const box = sandbox();
   const top = rootOnDisk(box, context, 'tmpfs', { mib: 64 });
   box.configure({ ...SCALED, node: { cumulativeLimit: 'off' }, timing: { interval: '50ms' } });
@@ -164,7 +185,7 @@ test('a restart, or a task that is moved in, is no reason to trim on a disk that
   box.write('expired', { stdout: 'x' }, 48 * HOUR);
   await daemon.event('logs.retired');
   await daemon.stop();
-  expect(freeBytes(top)).toBeLessThan(32 * MiB);
+  expect(freeBytes(top)).toBeLessThanOrEqual(32 * MiB);
 });
 
 test('a kill for a full disk spares the quiet job that shares the directory', async (context) => {

@@ -1,7 +1,7 @@
 import { loadConfig } from '../../agent/config/load.js';
 import { Outlets } from '../../agent/events/outlets.js';
 import { stamp } from '../../agent/events/stamp.js';
-import { within } from '../../agent/events/within.js';
+import { within } from '../../agent/linux/deadline.js';
 import { StateWriter } from '../../agent/state/writer.js';
 import type { Sandbox } from '../support/sandbox.js';
 

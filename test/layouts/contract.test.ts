@@ -1,7 +1,8 @@
 /** What every layout must do. */
+import path from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { LAYOUTS, sandboxFor } from '../support/layouts.js';
-import { DAY, HOUR, isAlive, jsonLines, lines, MiB, tasksOf, typesOf, until } from '../support/sandbox.js';
+import { FILE_LAYOUTS, LAYOUTS, sandboxFor } from '../support/layouts.js';
+import { DAY, HOUR, isAlive, jsonLines, lines, MiB, sandbox, tasksOf, typesOf, until } from '../support/sandbox.js';
 
 describe.for(['plain', 'hadoop', 'yarn', 'spark'] as const)('%s', (layout) => {
   const { folder, id, start } = LAYOUTS[layout];
@@ -62,5 +63,39 @@ describe.for(['plain', 'hadoop', 'yarn', 'spark'] as const)('%s', (layout) => {
       true,
       true,
     ]);
+  });
+});
+
+/** Their kills take a scheduler's processes, and are with each layout's own tests. */
+describe.for(['files', 'slurm', 'airflow'] as const)('%s', (layout) => {
+  const { root, log, id } = FILE_LAYOUTS[layout];
+
+  test('a finished task is cut, shown, and later retired with all that it had', async () => {
+    const box = sandbox({ layout, root, task: { retainSize: 100 } });
+    box.write('', { [log(1)]: lines(100) }, HOUR);
+    expect(await box.pass()).toMatchObject([{ type: 'logs.truncated', task: id(1), file: path.basename(log(1)) }]);
+    expect(box.cli(['logs', id(1), '--tail', '2']).stdout).toBe('line 98\nline 99\n');
+    expect(jsonLines(box.cli('status --json').stdout).at(-1)).toMatchObject({ task: id(1), state: 'finished' });
+    expect(box.list(path.dirname(log(1)))).toEqual([path.basename(log(1))]);
+    box.clock.advance(DAY);
+    expect(typesOf(await box.pass())).toEqual(['logs.retired']);
+    expect(box.exists(log(1))).toBe(false);
+  });
+
+  test('a task whose log is open is left alone however old, and finished ones are evicted around it', async () => {
+    const box = sandbox({ layout, root, task: { retainSize: '1MiB' }, node: { cumulativeLimit: '2.1MiB' } });
+    box.write('', { [log(1)]: Buffer.alloc(2 * MiB) }, 9 * DAY);
+    box.write('', { [log(2)]: Buffer.alloc(MiB) }, HOUR);
+    box.shell('', `exec 5>>${log(1)}; touch ../ready; exec sleep 60`);
+    await until(() => box.exists('../ready'));
+    expect(await box.pass()).toMatchObject([{ type: 'logs.evicted', task: id(2) }]);
+    expect(box.read(log(1))).toHaveLength(2 * MiB);
+  });
+
+  test('what the layout does not know stays', async () => {
+    const box = sandbox({ layout, root });
+    box.write('', { 'notes.txt': 'x', 'lost+found/1': 'x', [`.hidden/${log(1)}`]: 'x' }, 9 * DAY);
+    expect(tasksOf(await box.pass(), 'logs.retired')).toEqual([]);
+    expect(['notes.txt', 'lost+found/1', `.hidden/${log(1)}`].filter((name) => !box.exists(name))).toEqual([]);
   });
 });

@@ -39,6 +39,17 @@ export const LAYOUTS = {
   },
 };
 
+/** The layouts whose tasks are files. */
+export const FILE_LAYOUTS = {
+  files: { root: { pattern: '{job}-{task}.log' }, log: (n: number) => `etl-t${n}.log`, id: (n: number) => `t${n}` },
+  slurm: { root: { cleanup: true }, log: (n: number) => `slurm-${n}.out`, id: String },
+  airflow: {
+    root: {},
+    log: (n: number) => `dag_id=etl/run_id=manual__2025-01-01/task_id=t${n}/attempt=1.log`,
+    id: (n: number) => `t${n}`,
+  },
+};
+
 export function sandboxFor(layout: keyof typeof LAYOUTS, settings: object = {}): Sandbox {
   const box = sandbox({ layout, root: LAYOUTS[layout].root, ...settings });
   fs.mkdirSync(`${box.dir}/local`);

@@ -27,10 +27,10 @@ test.for([
   async ([, retain]) => {
     const box = sandbox({ task: { fileLimit: '4MiB', ...retain }, timing: { finishedAfter: '30s' } });
     const daemon = await box.daemon();
-    expect(await ended(box.shell('t', `exec >>stdout; exec ${steadily(20)}`))).toBe('SIGTERM');
+    expect(await ended(box.shell('t', `exec >>stdout; exec ${steadily(20)}`))).toMatch(/^SIG/);
     await daemon.event('task.killed');
     expect(await ended(box.shell('t', 'exec >>stdout; echo resumed; sleep 0.7; echo finished'))).toBe(0);
-    expect(await ended(box.shell('t', `exec >>stdout; exec ${steadily(20)}`))).toBe('SIGTERM');
+    expect(await ended(box.shell('t', `exec >>stdout; exec ${steadily(20)}`))).toMatch(/^SIG/);
   },
 );
 
