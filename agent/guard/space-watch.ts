@@ -93,7 +93,8 @@ export class SpaceWatch {
       // The lead is still to be earned by a flood that has only just begun.
       return headroom / 2;
     }
-    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + leadBytes(floor, 'eviction');
+    const passLeadBytes = Math.max(leadBytes(floor, 'eviction'), Math.min(leadBytes(floor), space.totalBytes / 10));
+    const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + passLeadBytes;
     if (lacksInodes || space.freeBytes < Math.max(floorBytes, safeBytes)) {
       this.askForPass(followed, disk);
     }

@@ -98,10 +98,14 @@ function forFloor(ledger: Ledger): Remedy[] {
   );
   ledger.evictEach('held', total * FLOOD_SHARE, isAboutToFill);
   // A guarantee keeps a task from eviction. It does not let the rotations of floods that have ended fill the disk.
-  const lacking = (): number => lastResort + leadBytes(shortage, 'eviction') - actual - ledger.freed;
-  if (lacking() > 0) {
+  const lacking = (remedy: keyof typeof LEADS): number =>
+    lastResort + leadBytes(shortage, remedy) - actual - ledger.freed;
+  if (lacking('surplus') > 0) {
     const bulky = ledger.everyTask().filter((task) => hasEnded(task) && task.bulkBytes > 0 && ledger.weight(task) > 0);
-    ledger.trimEach('ended rotations', bulky, lacking);
+    const beyondShare = (): number => bulky.reduce((sum, task) => sum + ledger.weight(task), 0) - total * FLOOD_SHARE;
+    ledger.trimEach('ended rotations', bulky, () =>
+      Math.max(lacking('eviction'), Math.min(lacking('surplus'), beyondShare())),
+    );
   }
   if (isUnder(lastResort + leadBytes(shortage, 'kill'))()) {
     killLargest(ledger, running, total * FLOOD_SHARE);

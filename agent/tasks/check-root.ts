@@ -97,11 +97,12 @@ function disksOf(root: Root, dir: Dir): Map<string, Disk> {
 
 function lock(dir: Dir, path: string): Partial<RootCheck> {
   const own = dir.enter('');
-  if (own && tryLock(own)) {
+  const holder = own && !tryLock(own) ? lockHolder(dir) : undefined;
+  // One that cannot be named may have let go since.
+  if (own && holder === undefined && tryLock(own)) {
     return { lock: own.fd };
   }
   own?.close();
-  const holder = lockHolder(dir);
   if (holder !== undefined && !couldBeAgent(holder, dir)) {
     return {};
   }

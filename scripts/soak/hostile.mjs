@@ -66,7 +66,7 @@ async function launch(node, judge, { path, uid }, command) {
   if (typeof status === 'number' && status >= 100) {
     return status - 100;
   }
-  node.problems.push(`${launcher}, the launcher of ${path}, ended with ${status}`);
+  node.fail(`${launcher}, the launcher of ${path}, ended with ${status}`);
   return undefined;
 }
 
@@ -76,7 +76,7 @@ async function runQuietTask(node, judge) {
   const status = await launch(node, judge, task, `sh ${node.home}/quiet.sh ${lines}`);
   node.count('quiet tasks');
   if (status !== 0 || fs.readFileSync(`${task.path}/stdout`, 'latin1') !== numbers(1, lines)) {
-    node.problems.push(`${task.path} ended with ${status}, or lost lines`);
+    node.fail(`${task.path} ended with ${status}, or lost lines`);
   }
 }
 
@@ -91,7 +91,7 @@ async function flood(node, judge) {
     writer === 'append' ? await appendUnseen(judge, task, command) : await launch(node, judge, task, command);
   node.count(`floods ${kind}`);
   if (status === 3) {
-    node.count('floods that met a full disk');
+    node.fail(`the flood ${task.path} met a full disk`);
   }
   await sleep(between(2000, 15_000));
 }

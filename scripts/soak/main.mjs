@@ -21,5 +21,5 @@ const nodes = await Promise.all([
 ]);
 const problems = nodes.flatMap((node) => node.problems.map((problem) => `${node.name}: ${problem}`));
 console.log(Object.fromEntries(nodes.map(({ name, totals }) => [name, totals])));
-console.log(problems.length === 0 ? `Clean, after ${minutes} minutes.` : problems.slice(0, 50).join('\n'));
+console.log(problems.length === 0 ? `Clean, after ${minutes} minutes.` : problems.slice(0, 20).join('\n'));
 process.exitCode = problems.length === 0 ? 0 : 1;

@@ -1,6 +1,7 @@
 // What both kinds of node share: a disk of their own, a daemon, and a tally.
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { atExit, startDaemon, writeConfig } from '../harness.mjs';
 
 export const USERS = [61_001, 61_002, 61_003];
@@ -12,6 +13,7 @@ export class SoakNode {
   totals = {};
   problems = [];
   serial = 0;
+  lastEvents = [];
 
   constructor({ directory, endMs, name, filesystem, bytes, settings }) {
     this.name = name;
@@ -31,10 +33,21 @@ export class SoakNode {
     this.totals[what] = (this.totals[what] ?? 0) + 1;
   }
 
+  /** With what the disk holds and what the agent last did, which is gone by the end. */
+  fail(problem) {
+    const largest = execFileSync('sh', ['-c', 'df -m . | tail -n 1; du -sm * 2>&1 | sort -rn | head -n 5'], {
+      cwd: this.root,
+    });
+    this.problems.push(
+      [`${new Date().toISOString()} ${problem}`, String(largest).trim(), ...this.lastEvents].join('\n'),
+    );
+  }
+
   startAgent(onEvent = () => undefined) {
     return startDaemon(this.config, (line) => {
       if (line.type) {
         this.count(line.type);
+        this.lastEvents = [...this.lastEvents, `${line.time} ${line.type} ${line.task ?? ''} ${line.reason}`].slice(-6);
         onEvent(line);
       }
       if (line.type === 'agent.error') {
@@ -54,7 +67,12 @@ export class SoakNode {
 
   async repeat(work) {
     while (Date.now() < this.endMs) {
-      await work();
+      try {
+        await work();
+      } catch (error) {
+        this.fail(error.message);
+        await sleep(1000);
+      }
     }
   }
 }

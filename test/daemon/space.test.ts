@@ -168,7 +168,7 @@ test('several floods do not fill btrfs, whose free space falls in steps, under d
   rootOnDisk(box, context, 'btrfs', { mib: 1024 });
   box.configure({ node: SCALED.node, timing: SCALED.timing });
   await box.daemon();
-  const floods = ['a', 'b'].flatMap((task) => [0, 1].map(() => box.shell(task, writing(box, 250, 0.03))));
+  const floods = ['a', 'b', 'c', 'd'].map((task) => box.shell(task, writing(box, 250, 0.03)));
   await Promise.all(floods.map(ended));
   expect(fs.readFileSync(`${box.dir}/errors`, 'utf8')).toBe('');
 });
