@@ -68,12 +68,15 @@ export class WatchList {
 
   /** As last looked at. */
   tasks(): Task[] {
-    return [...this.entries.values()].flatMap(({ watch }) => watch.task ?? []);
+    return [...this.entries.values()].map(({ watch }) => watch.task).filter((task) => task !== undefined);
   }
 
   /** Those that are on the clock. */
   writers(): Task[] {
-    return this.timetable.items().flatMap(({ watch }) => watch.task ?? []);
+    return this.timetable
+      .items()
+      .map(({ watch }) => watch.task)
+      .filter((task) => task !== undefined);
   }
 
   arrive(address: Address, descriptors?: readonly string[]): void {

@@ -13,6 +13,10 @@ import { isOpenFile } from './proof.js';
 import { ancestry, reach } from './reach.js';
 
 const MAX_REMEMBERED = 65_536;
+/** The agent gains no ancestors, so what has been read is good for hundreds of kills. */
+const ANCESTRY_LASTS_MS = 1000;
+
+let ancestors = { atMs: -Infinity, pids: [process.pid] };
 
 export class ProcessTree {
   /** Everything that was ever in it. A member's orphans can be found only through it. */
@@ -39,7 +43,7 @@ export class ProcessTree {
     const member = inspection.claims.find(({ proof }) => proof === 'scheduler');
     const id = member && jobs?.jobOf(member.process, this.processes);
     this.job = jobs && id !== undefined ? { jobs, id } : undefined;
-    for (const pid of [...ancestry(process.pid, this.processes), ...offenders.spared.map((one) => one.pid)]) {
+    for (const pid of [...agentsAncestry(this.processes), ...offenders.spared.map((one) => one.pid)]) {
       this.spared.add(pid);
     }
   }
@@ -140,4 +144,11 @@ export class ProcessTree {
     const open = this.processes.openFiles(member.pid).filter((file) => this.logs.some((log) => isOpenFile(file, log)));
     return open.length > 0 && !open.some(isForWriting);
   }
+}
+
+function agentsAncestry(processes: Processes): number[] {
+  if (performance.now() - ancestors.atMs > ANCESTRY_LASTS_MS) {
+    ancestors = { atMs: performance.now(), pids: ancestry(process.pid, processes) };
+  }
+  return ancestors.pids;
 }
