@@ -15,6 +15,7 @@ import { StateWriter } from '../state/writer.js';
 import { messageOf } from '../text/errors.js';
 import type { Site } from '../web/site.js';
 import { Alarm } from './alarm.js';
+import { Chores } from './chores.js';
 import { tuneCollector } from './collector.js';
 import { DaemonLog } from './daemon-log.js';
 import { DiskPool } from './disk-pool.js';
@@ -46,7 +47,11 @@ export class Daemon {
   private progressMs = performance.now();
   private readonly startedAt = new Date().toISOString();
   private passedOn = new Set<string>();
-  private readonly failures = new Map<string, string>();
+  private readonly chores = new Chores((reason) => {
+    if (!this.stopping.signal.aborted) {
+      this.report({ type: 'agent.error', reason });
+    }
+  });
 
   constructor(
     private config: Config,
@@ -137,7 +142,7 @@ export class Daemon {
       }
       await this.serve();
       const startMs = performance.now();
-      await this.attempt('a pass', async () => {
+      await this.chores.attempt('a pass', async () => {
         const pass = await this.monitor.runPass();
         this.progressMs = performance.now();
         this.outlets?.notePressure(pass.pressure.map((unmet) => ({ ...unmet, dryRun: pass.dryRun || undefined })));
@@ -156,7 +161,7 @@ export class Daemon {
       if (!settings) {
         continue;
       }
-      await this.attempt('keeping history', async () => {
+      await this.chores.attempt('keeping history', async () => {
         // Whether the node is paused, and how the clock has been stepped, is known once a pass has looked.
         await this.monitor.hasObserved;
         const options = {
@@ -178,7 +183,7 @@ export class Daemon {
     if (!http || this.site?.address) {
       return;
     }
-    await this.attempt('the web page', async () => {
+    await this.chores.attempt('the web page', async () => {
       const { Site } = await import('../web/site.js');
       this.site ??= new Site(this.monitor, this.writer, {
         isLive: () => this.isLive(),
@@ -236,7 +241,7 @@ export class Daemon {
   }
 
   private noteProgress(): void {
-    if (!this.failures.has('a pass')) {
+    if (!this.chores.isFailing('a pass')) {
       this.progressMs = performance.now();
     }
   }
@@ -277,20 +282,6 @@ export class Daemon {
       this.site?.onEvent(event);
     }
     this.passedOn = events.length > 0 ? new Set(events.map(({ id }) => id)) : this.passedOn;
-  }
-
-  /** A failure is reported when it begins, and the work is tried again. */
-  private async attempt(what: string, work: () => Promise<void>): Promise<void> {
-    try {
-      await work();
-      this.failures.delete(what);
-    } catch (error) {
-      const reason = `${what} failed: ${messageOf(error)}`;
-      if (!this.stopping.signal.aborted && this.failures.get(what) !== reason) {
-        this.report({ type: 'agent.error', reason });
-      }
-      this.failures.set(what, reason);
-    }
   }
 
   private report(report: Report): void {

@@ -11,6 +11,7 @@ import { DirectoryWatcher } from './directory-watcher.js';
 import { hasItsProcess } from './inspection-plan.js';
 import { MOST_WAIT_MS, Timetable } from './timing.js';
 import { type Finding, type Tools, Watch } from './watch.js';
+import { urgencyOf, type WatchEntry } from './watch-entry.js';
 
 /** A pass may have listed the roots before a task arrived, so its word does not drop a task this new. */
 const KEEP_NEW_MS = 15_000;
@@ -23,17 +24,6 @@ export interface Listener extends Pick<GuardHost, 'report' | 'noteSilent'> {
   /** `before` is undefined for a task that has only just been made, and `after` for one that is gone. */
   resized(before: Task | undefined, after: Task | undefined): void;
   complain(reason: string, about?: { path?: string }): void;
-}
-
-/** A watch, and what is kept about looking at it. */
-interface WatchEntry {
-  readonly watch: Watch;
-  /** When it last showed a sign of life. */
-  activeAtMs: number;
-  waitMs: number;
-  written?: string;
-  /** Whether it is taken to be running, or to have just begun. */
-  isLive: boolean;
 }
 
 export class WatchList {
@@ -295,9 +285,4 @@ export class WatchList {
   private nowMs(): number {
     return this.tools.context.clock.monotonicMs();
   }
-}
-
-/** The agent's own notices and cuts wake tasks that it has killed, and those must not come before a new flood. */
-function urgencyOf({ activeAtMs, isLive }: WatchEntry): number {
-  return isLive ? activeAtMs : activeAtMs - KEEP_NEW_MS;
 }

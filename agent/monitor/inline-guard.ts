@@ -7,6 +7,8 @@ import { inspect } from '../tasks/inspect.js';
 import { tasksWith } from '../tasks/neighbours.js';
 import type { Agent } from './agent.js';
 import { Enforcer, type Outlet } from './executors/enforcer.js';
+import type { GuardLink } from './guard-link.js';
+import type { Pass } from './pass.js';
 import { killRunningTasksOverLimit } from './steps.js';
 
 export async function enforceInline(agent: Agent, setup: Setup, outlet: Outlet, given?: Kill): Promise<Task[]> {
@@ -39,5 +41,17 @@ export async function enforceInline(agent: Agent, setup: Setup, outlet: Outlet, 
     return tasks;
   } finally {
     context.close();
+  }
+}
+
+/** Beside a guard, a pass runs the third step only on the tasks that have more files than the guard counts. */
+export async function enforceUncounted(pass: Pass, guard: GuardLink): Promise<void> {
+  const tasks = pass.snapshot().tasks.filter(({ problem }) => problem);
+  for (const action of killRunningTasksOverLimit({ tasks })) {
+    if (action.kind === 'kill') {
+      guard.kill(action);
+    } else if (action.kind === 'trim') {
+      await pass.run([action]);
+    }
   }
 }

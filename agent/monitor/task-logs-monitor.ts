@@ -18,18 +18,17 @@ import { conclude, dropOrphans } from './conclusion.js';
 import { Conditions } from './conditions.js';
 import { DiskWatch } from './disk-watch.js';
 import { Executor } from './executors/executor.js';
-import { labelOf } from './executors/reports.js';
+import { hostForGuard } from './guard-host.js';
 import type { GuardHost, GuardLink } from './guard-link.js';
 import { GuardNews } from './guard-news.js';
-import { enforceInline } from './inline-guard.js';
+import { enforceInline, enforceUncounted } from './inline-guard.js';
 import { removeEmptiedParents } from './parents.js';
 import { Pass } from './pass.js';
 import { relieve, reportPressure } from './relieve.js';
-import { killRunningTasksOverLimit, retireOldLogs, truncateLogsOfFinishedTasks } from './steps.js';
+import { retireOldLogs, truncateLogsOfFinishedTasks } from './steps.js';
 
 const PASSES_PER_ORPHAN_CHECK = 100;
 const RECALL_WITHIN_MS = 500;
-const MAX_GUARD_FAILURES = 1000;
 
 export interface MonitorOptions extends Pick<Refresh, 'signal' | 'onProgress'> {
   onEvent?: (event: AgentEvent) => void;
@@ -61,7 +60,7 @@ export class TaskLogsMonitor implements Agent {
   private readonly diskWatch = new DiskWatch(() => this);
   private readonly guard: GuardLink | undefined;
   private readonly guardNews = new GuardNews();
-  private readonly guardFailures = new Set<string>();
+  private readonly guardHost: GuardHost;
   private configVersion = 0;
   private passes = 0;
   private opening: Promise<void> | undefined;
@@ -89,7 +88,14 @@ export class TaskLogsMonitor implements Agent {
       records: this.memory.records,
       inventory: () => this.inventory,
     });
-    this.guard = options.startGuard?.(this.guardHost());
+    this.guardHost = hostForGuard(this, this.executor, {
+      report,
+      askForPass: (alarm) => {
+        this.diskWatch.noteAlarm(alarm);
+        options.onAlarm?.();
+      },
+    });
+    this.guard = options.startGuard?.(this.guardHost);
     this.shareSetup();
   }
 
@@ -179,14 +185,7 @@ export class TaskLogsMonitor implements Agent {
       await this.enforce(pass);
       return;
     }
-    const tasks = pass.snapshot().tasks.filter(({ problem }) => problem);
-    for (const action of killRunningTasksOverLimit({ tasks })) {
-      if (action.kind === 'kill') {
-        this.guard.kill(action);
-      } else if (action.kind === 'trim') {
-        await pass.run([action]);
-      }
-    }
+    await enforceUncounted(pass, this.guard);
   }
 
   async removeOldFilesToControlCumulativeUsage(pass: Pass): Promise<void> {
@@ -256,7 +255,7 @@ export class TaskLogsMonitor implements Agent {
     const act = (action: FileAction): void => {
       void executor.runNow(action, (done, outcome) => pass.takeIn(done, outcome));
     };
-    const tasks = await enforceInline(this, this.setup(), { ...this.guardHost(), act }, kill);
+    const tasks = await enforceInline(this, this.setup(), { ...this.guardHost, act }, kill);
     await executor.settled();
     for (const { id } of tasks) {
       this.inventory.invalidate(id);
@@ -275,33 +274,6 @@ export class TaskLogsMonitor implements Agent {
       pass.conditions.raise({ type: 'agent.error', path: this.config.stateDir, reason }, 'state');
       outcome.conditions.push('state');
     }
-  }
-
-  private guardHost(): GuardHost {
-    return {
-      tell: (message) => this.executor.tell(message),
-      act: (action) =>
-        this.executor.runNow(action, ({ task }, { failure }) => {
-          const reason = `enforcing its limits failed: ${failure ?? ''}`;
-          if (
-            failure !== undefined &&
-            this.guardFailures.size < MAX_GUARD_FAILURES &&
-            !this.guardFailures.has(pathOf(task.id))
-          ) {
-            this.guardFailures.add(pathOf(task.id));
-            this.report({ type: 'agent.error', ...labelOf(task), reason });
-          }
-        }),
-      remember: (record) => this.memory.records.merge(record),
-      report: this.report,
-      noteSilent: (paths) => {
-        this.inventory.silent = new Set(paths);
-      },
-      askForPass: (alarm) => {
-        this.diskWatch.noteAlarm(alarm);
-        this.options.onAlarm?.();
-      },
-    };
   }
 
   private setup(evenStalled = false): Setup {

@@ -1,0 +1,34 @@
+/** What the main thread does for the guard, which may not write. */
+import type { FileAction, Outcome } from '../model/action.js';
+import type { Report } from '../model/event.js';
+import { pathOf } from '../model/task.js';
+import type { Agent } from './agent.js';
+import type { Executor } from './executors/executor.js';
+import { labelOf } from './executors/reports.js';
+import type { GuardHost } from './guard-link.js';
+
+const MAX_FAILURES = 1000;
+
+export function hostForGuard(
+  agent: Agent,
+  executor: Executor,
+  { report, askForPass }: Pick<GuardHost, 'askForPass'> & { report: (report: Report) => void },
+): GuardHost {
+  const failed = new Set<string>();
+  const reportFirstFailure = ({ task }: FileAction, { failure }: Outcome): void => {
+    if (failure !== undefined && failed.size < MAX_FAILURES && !failed.has(pathOf(task.id))) {
+      failed.add(pathOf(task.id));
+      report({ type: 'agent.error', ...labelOf(task), reason: `enforcing its limits failed: ${failure}` });
+    }
+  };
+  return {
+    tell: (message) => executor.tell(message),
+    act: (action) => executor.runNow(action, reportFirstFailure),
+    remember: (record) => agent.memory.records.merge(record),
+    noteSilent: (paths) => {
+      agent.inventory.silent = new Set(paths);
+    },
+    report,
+    askForPass,
+  };
+}
