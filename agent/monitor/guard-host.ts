@@ -23,7 +23,13 @@ export function hostForGuard(
   };
   return {
     tell: (message) => executor.tell(message),
-    act: (action) => executor.runNow(action, reportFirstFailure),
+    async act(action) {
+      await executor.runNow(action, reportFirstFailure);
+      // A cut gives a log another inode. Only its record then tells `explain` that the kill was this task's.
+      if (action.task.isFiles) {
+        void agent.memory.saveRecords();
+      }
+    },
     remember: (record) => agent.memory.records.merge(record),
     noteSilent: (paths) => {
       agent.inventory.silent = new Set(paths);

@@ -52,6 +52,15 @@ test("a flood is killed with the reason at the end of its job's error file, and 
   await until(() => box.cli('explain 7').stdout.includes('it was killed'));
 });
 
+test('explain tells of a kill as soon as the log has been cut, without waiting for a pass', async () => {
+  const box = sandbox({ ...FILES, timing: { interval: '1h', finishedAfter: '30s' } });
+  const daemon = await box.daemon();
+  await until(() => box.exists('../.tasklogs/last-pass.json'));
+  box.shell('', 'exec >>etl-load.log; yes; exec sleep 60');
+  await daemon.event('logs.truncated');
+  await expect.poll(() => box.cli('explain load').stdout, { timeout: 10_000 }).toMatch(/^load: it was killed/);
+});
+
 test('a hold keeps a file whole, and a later file of the same name is another task', async () => {
   const box = sandbox(FILES);
   box.write('', { 'etl-load.log': TEXT }, 2 * DAY);
