@@ -18,6 +18,8 @@ const SUSPICIOUS = { share: 0.05, bytes: 2 ** 30 };
 /** The remedies are planned anew when the free space has moved by this much of the disk, or a while has passed. */
 const REPLAN = { share: 0.002, afterMs: 1000 };
 
+/** No remedy looks further ahead than this. */
+const IN_SIGHT_S = 4;
 const LATE_STAGES: Stage[] = ['running surplus', 'ended rotations'];
 
 export interface Writers {
@@ -79,21 +81,24 @@ export class SpaceWatch {
     }
     gauge.noteSpace(space, growthOn(news, writing), nowMs);
     const { fillBytesPerS, unshownBytes } = gauge;
-    const isInSight = space.freeBytes - unshownBytes < fillBytesPerS * 2 + freeSpaceFloor(node, news);
+    const isInSight = space.freeBytes - unshownBytes < fillBytesPerS * IN_SIGHT_S + freeSpaceFloor(node, news);
     const mostComingBytes = isInSight ? mostComingTo(news, this.writers.tasks()) : undefined;
     const disk = { ...news, ...space, fillBytesPerS, unshownBytes, mostComingBytes };
     this.askAboutUnexplained(disk, gauge);
 
     const floorBytes = freeSpaceFloor(node, disk);
     const floor = { setting: 'minFreeSpace', disk } as const;
-    const headroom = floorBytes > 0 ? space.freeBytes - floorBytes - leadBytes(floor) : Infinity;
+    const headroom = floorBytes > 0 ? space.freeBytes - floorBytes - leadBytes(floor, 'flood') : Infinity;
     const lacksInodes = space.freeInodes < freeInodesFloor(node, disk);
     if (headroom >= 0 && !lacksInodes) {
       followed.asked = undefined;
       // The lead is still to be earned by a flood that has only just begun.
       return headroom / 2;
     }
-    const passLeadBytes = Math.max(leadBytes(floor, 'eviction'), Math.min(leadBytes(floor), space.totalBytes / 10));
+    const passLeadBytes = Math.max(
+      leadBytes(floor, 'eviction'),
+      Math.min(leadBytes(floor, 'surplus'), space.totalBytes / 10),
+    );
     const safeBytes = Math.min(floorBytes, space.totalBytes * LAST_RESORT_SHARE) + passLeadBytes;
     if (lacksInodes || space.freeBytes < Math.max(floorBytes, safeBytes)) {
       this.askForPass(followed, disk);
@@ -102,7 +107,7 @@ export class SpaceWatch {
     if (isWorthPlanning(followed, likely, nowMs)) {
       followed.planned = { atMs: nowMs, freeBytes: likely.freeBytes, freeInodes: space.freeInodes };
       // The pass evicts, which does less harm than trimming every task. But it may be too slow, and then the disk is full.
-      this.actOn(disk, node, !disk.canEvict || headroom < -floorBytes / 2);
+      this.actOn(disk, node, !disk.canEvict || space.freeBytes - leadBytes(floor, 'surplus') < floorBytes / 2);
     }
     return lacksInodes ? 0 : likely.freeBytes / 8;
   }
@@ -172,7 +177,7 @@ function mostComingTo(disk: Disk, tasks: readonly Task[]): number {
     const roomBytes = isKillable ? Math.max(0, headroomBytes(task, allowanceOf(task))) : Infinity;
     // One that has flooded may only be waiting for the disk.
     const hasFlooded = usage.bytes > task.settings.retainSize || task.hasHoles;
-    return hasFlooded ? roomBytes : Math.min(roomBytes, task.growth?.bytesPerS ?? Infinity);
+    return hasFlooded ? roomBytes : Math.min(roomBytes, (task.growth?.bytesPerS ?? Infinity) * IN_SIGHT_S);
   });
   return amounts.reduce((sum, bytes) => sum + bytes, 0);
 }

@@ -19,7 +19,7 @@ export interface Disk extends Space {
   readonly parents?: number;
   /** How fast it has lately been filling. */
   readonly fillBytesPerS?: number;
-  /** The most that its tasks can add in the next second, since each is killed at its limit. */
+  /** The most that its tasks can add in the next few seconds, since each is killed at its limit. */
   readonly mostComingBytes?: number;
   /** What tasks have written that `freeBytes` does not show yet. btrfs's falls in steps. */
   readonly unshownBytes?: number;

@@ -10,8 +10,9 @@ import { Ledger, type Remedy } from './space-ledger.js';
 
 /** The share of the node's limit, or of a disk, that floods may take before others' logs stop paying for them. */
 const FLOOD_SHARE = 0.1;
-/** How far ahead each remedy looks. Dropping surplus harms nobody and starts early; a kill is quick and comes last. */
+/** How far ahead each remedy looks. A flood's trim harms nobody else, and may wait seconds for writeback; a kill is quick and comes last. */
 const LEADS = {
+  flood: { seconds: 3, mostShare: 1 / 2 },
   surplus: { seconds: 1, mostShare: 1 / 2 },
   eviction: { seconds: 0.3, mostShare: 1 / 3 },
   kill: { seconds: 0.1, mostShare: 1 / 3 },
@@ -38,11 +39,8 @@ export function planSpace(snapshot: Snapshot, node: NodeSettings, isSpent: IsSpe
   return actual > limit ? forNodeLimit(new Ledger(snapshot, node, shortage, isSpent)) : [];
 }
 
-/** How much a disk loses, at its present rate, while surplus is being dropped. */
-export function leadBytes(
-  { disk, setting }: Pick<Shortage, 'disk' | 'setting'>,
-  remedy: keyof typeof LEADS = 'surplus',
-): number {
+/** How much a disk loses, at its present rate, while a remedy is under way. */
+export function leadBytes({ disk, setting }: Pick<Shortage, 'disk' | 'setting'>, remedy: keyof typeof LEADS): number {
   if (!disk || setting !== 'minFreeSpace') {
     return 0;
   }
@@ -70,14 +68,14 @@ function forFloor(ledger: Ledger): Remedy[] {
   const lastResort = Math.min(limit, Math.ceil(total * LAST_RESORT_SHARE));
   const floor = outOfReach ? lastResort : limit;
   const isUnder = (target: number) => (): boolean => actual + ledger.freed < target;
-  const isShortSoon = isUnder(floor + leadBytes(shortage));
+  const isShortSoon = isUnder(floor + leadBytes(shortage, 'flood'));
   if (!isShortSoon()) {
     return [];
   }
   const running = snapshot.tasks.filter(
     (task): task is RunningTask => task.state === 'running' && ledger.weight(task) > 0,
   );
-  const tooLittle = (): number => floor + leadBytes(shortage) - actual - ledger.freed;
+  const tooLittle = (remedy: keyof typeof LEADS): number => floor + leadBytes(shortage, remedy) - actual - ledger.freed;
   const excess = (): number => running.reduce((sum, task) => sum + excessOf(task, ledger.weight(task), false), 0);
   const safeBytes = Math.max(floor, lastResort + leadBytes(shortage, 'eviction'));
   const isAboutToFill = isUnder(safeBytes);
@@ -87,9 +85,14 @@ function forFloor(ledger: Ledger): Remedy[] {
     snapshot.tasks.filter((task) => hasEnded(task) && !task.held),
     () => (isShortSoon() ? 1 : 0),
   );
-  ledger.trimEach('running excess', running, () => Math.min(tooLittle(), excess() - total * FLOOD_SHARE));
+  ledger.trimEach('running excess', running, () => Math.min(tooLittle('flood'), excess() - total * FLOOD_SHARE));
   ledger.evictEach('finished', total * FLOOD_SHARE, isUnder(floor));
-  ledger.trimEach('running surplus', running, tooLittle, () => safeBytes - actual - ledger.freed);
+  ledger.trimEach(
+    'running surplus',
+    running,
+    () => tooLittle('surplus'),
+    () => safeBytes - actual - ledger.freed,
+  );
   ledger.evictEach('finished', total * FLOOD_SHARE, isAboutToFill);
   ledger.trimEach(
     'held',

@@ -5,8 +5,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { CLI, MiB, residentBytes } from '../harness.mjs';
 import { against, BenchNode, CROWD, crowdedNodes, inTurns, mib, seconds } from './fixtures.mjs';
 
-/** By then the second pass has run, and the spare disk workers have ended. */
-const SETTLE_MS = 15_000;
+/** By then two more passes have run, and the spare disk workers have ended. */
+const SETTLE_MS = 21_000;
 const PEAK_PROBE = `data:text/javascript,process.on('exit', () => console.error(process.resourceUsage().maxRSS))`;
 
 export async function* benchScale(directory) {
@@ -65,7 +65,7 @@ function peakOf(node, args) {
 async function memoryRow(small, large) {
   const [few, many] = [await memoryOf(small), await memoryOf(large)];
   large.configure({ http: { listen: '127.0.0.1:0' } });
-  const serving = await memoryOf(large, (address) => visitPage(large, address));
+  const serving = await memoryOf(large, () => visitPage(large));
   large.configure();
   const sizes = [few, many, serving].map(({ resident, peak }) => `${mib(resident)} (peak ${mib(peak)})`);
   return {
@@ -77,19 +77,19 @@ async function memoryRow(small, large) {
 }
 
 async function memoryOf(node, meanwhile = () => sleep(SETTLE_MS)) {
-  let address;
-  const daemon = await node.startDaemon(({ listen }) => (address ??= listen));
-  await meanwhile(address);
+  const daemon = await node.startDaemon();
+  await meanwhile();
   const sizes = { resident: residentBytes(daemon.pid), peak: residentBytes(daemon.pid, 'VmHWM') };
   await daemon.stop();
   return sizes;
 }
 
 /** As one open browser does. */
-async function visitPage(node, address) {
-  const token = fs.readFileSync(`${node.directory}/.tasklogs/token`, 'utf8').trim();
+async function visitPage(node) {
+  const address = new URL(fs.readFileSync(`${node.directory}/.tasklogs/ui-address`, 'utf8').trim());
+  const token = address.searchParams.get('token');
   for (let waitedMs = 0; waitedMs < SETTLE_MS; waitedMs += 3000) {
-    const response = await fetch(`http://${address}/`, { headers: { authorization: `Bearer ${token}` } });
+    const response = await fetch(address.origin, { headers: { authorization: `Bearer ${token}` } });
     if (!response.ok || !(await response.text()).includes('100,000')) {
       throw new Error(`the page answered ${response.status}, without its tasks`);
     }

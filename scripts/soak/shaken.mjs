@@ -25,9 +25,12 @@ const settings = {
 export async function soakShaken(options) {
   const node = new SoakNode({ ...options, name: 'shaken', filesystem: 'ext4', bytes: 512 * MiB, settings });
   const checks = [];
-  let agent = await node.startAgent();
+  const trimmed = new Set();
+  const onEvent = ({ type, path, setting }) =>
+    type === 'task.trimmed' && setting === 'minFreeSpace' && trimmed.add(path);
+  let agent = await node.startAgent(onEvent);
   await Promise.all([
-    node.repeat(() => flood(node)),
+    node.repeat(() => flood(node, trimmed)),
     ...[1, 2, 3].map(() => node.repeat(() => runQuietTask(node, checks))),
     node.repeat(async () => {
       await sleep(between(500, 12_000));
@@ -35,7 +38,7 @@ export async function soakShaken(options) {
         node.problems.push('the agent ended by itself');
       }
       node.count('agent kills');
-      agent = await node.startAgent();
+      agent = await node.startAgent(onEvent);
     }),
   ]);
   await Promise.all(checks);
@@ -82,12 +85,16 @@ function checkTail(node, task, { name, from, to }) {
   node.count('tails checked');
 }
 
-async function flood(node) {
-  const { path, exited } = startTask(node, 'flood', `${oneOf(FLOODS)}; sleep 30`);
+async function flood(node, trimmed) {
+  const script = oneOf(FLOODS);
+  const { path, exited } = startTask(node, 'flood', `${script}; sleep 30`);
   const status = await exited;
   node.count('floods');
-  if (status !== 'SIGTERM' && status !== 'SIGKILL') {
-    node.problems.push(`${path} ended with ${status}`);
+  // One that ended its writing while no agent ran may be trimmed for the disk's floor first, and is then within its limit.
+  if (status === 0 && trimmed.has(path)) {
+    node.count('floods that were only trimmed');
+  } else if (status !== 'SIGTERM' && status !== 'SIGKILL') {
+    node.fail(`${path} ended with ${status}: ${script}`);
   }
   await until('space to come back', () => fs.statfsSync(node.root).bavail * 4096 > FLOOD_BYTES + 160 * MiB);
   await sleep(between(1000, 5000));

@@ -111,9 +111,9 @@ test('a root that appears, or is replaced, later is guarded too', async () => {
   for (const n of [1, 2]) {
     fs.rmSync(box.root, { recursive: true, force: true });
     await expectFloodKilled(box, `attempt_1_1_m_${n}_0`);
-    await until(() => daemon.events('logs.truncated').length === n);
+    await until(() => fs.statSync(box.path(`attempt_1_1_m_${n}_0/stdout`)).size < 2048);
   }
-  expect(daemon.events('task.killed')).toHaveLength(2);
+  await until(() => daemon.events('task.killed').length === 2);
   expect(daemon.log().map(({ msg }) => msg)).toContain('ready');
 });
 
