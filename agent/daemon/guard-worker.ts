@@ -4,7 +4,7 @@ import { Guard, type Host } from '../guard/guard.js';
 import { systemClock } from '../linux/clock.js';
 import { Inotify } from '../linux/inotify.js';
 import { READABLE, silence, waitFor } from '../linux/poll.js';
-import { raiseOwnSession, setUrgency } from '../linux/priority.js';
+import { comeFirst } from '../linux/priority.js';
 import { messageOf } from '../text/errors.js';
 import type { FromGuard, GuardData, ToGuard } from './guard-thread.js';
 
@@ -22,8 +22,7 @@ const host: Host = {
   noteSilent: (paths) => send({ kind: 'silent', paths }),
 };
 
-raiseOwnSession();
-setUrgency(true);
+comeFirst();
 run(startInotify());
 
 function run(inotify: Inotify | undefined): void {

@@ -1,7 +1,7 @@
 import type { Watch } from './watch.js';
 
 /** Longer than any round of kills takes. */
-const ENDED_WAIT_MS = 15_000;
+const DEAD_WAIT_MS = 15_000;
 
 /** A watch, and what is kept about looking at it. */
 export interface WatchEntry {
@@ -11,11 +11,11 @@ export interface WatchEntry {
   waitMs: number;
   /** The name that inotify has reported since the last look. */
   written?: string;
-  /** Whether its task is taken to be running, or to have just begun. */
-  isLive: boolean;
+  /** Its task has been killed, and has not run since. */
+  isDead: boolean;
 }
 
 /** The agent's own notices and cuts wake tasks that it has killed, and those must not come before a new flood. */
-export function urgencyOf({ activeAtMs, isLive }: WatchEntry): number {
-  return isLive ? activeAtMs : activeAtMs - ENDED_WAIT_MS;
+export function urgencyOf({ activeAtMs, isDead }: WatchEntry): number {
+  return isDead ? activeAtMs - DEAD_WAIT_MS : activeAtMs;
 }

@@ -9,7 +9,7 @@ import type { Followed, GuardHost } from '../monitor/guard-link.js';
 import { messageOf } from '../text/errors.js';
 import { DirectoryWatcher } from './directory-watcher.js';
 import { hasItsProcess } from './inspection-plan.js';
-import { MOST_WAIT_MS, Timetable } from './timing.js';
+import { LEAST_WAIT_MS, MOST_WAIT_MS, Timetable } from './timing.js';
 import { type Finding, type Tools, Watch } from './watch.js';
 import { urgencyOf, type WatchEntry } from './watch-entry.js';
 
@@ -134,7 +134,7 @@ export class WatchList {
   noteKillEnded(path: string): void {
     const entry = this.entries.get(path);
     if (entry) {
-      entry.isLive = false;
+      entry.isDead = true;
       this.reportPeak(path);
       this.inspectSoon(path);
     }
@@ -207,7 +207,9 @@ export class WatchList {
       if (before ?? this.isNewborn(finding)) {
         this.listener.resized(before, watch.task);
       }
-      this.planNextLook(entry, finding, finding.hasChanged && before !== undefined);
+      // The wait runs from the measurement, and an inspection after it has taken some of that.
+      const waitMs = Math.max(LEAST_WAIT_MS, finding.waitMs - (this.nowMs() - nowMs));
+      this.planNextLook(entry, { ...finding, waitMs }, finding.hasChanged && before !== undefined);
     } catch (error) {
       this.noteFailure(entry, error);
     }
@@ -220,7 +222,7 @@ export class WatchList {
   private planNextLook(entry: WatchEntry, finding: Finding, isWriting: boolean): void {
     const { path } = entry.watch;
     entry.waitMs = finding.waitMs;
-    entry.isLive = entry.watch.task?.state === 'running';
+    entry.isDead &&= entry.watch.task?.state !== 'running';
     if (isWriting) {
       entry.activeAtMs = this.nowMs();
     }
@@ -268,7 +270,7 @@ export class WatchList {
       watch: new Watch(address, this.recalled.get(path), this.tools),
       activeAtMs,
       waitMs: 0,
-      isLive: true,
+      isDead: false,
     };
     this.entries.set(path, entry);
     return entry;

@@ -1,12 +1,12 @@
 /**
  * One task that is running, or may start to. Most looks only measure it. It is inspected when that may change who it
- * is, and always before anything is done to it.
+ * is, and always just before anything is done to it.
  */
 import type { Kill } from '../model/action.js';
 import type { Measurement, Place } from '../model/measurement.js';
 import type { TaskRecord } from '../model/record.js';
 import { type Address, hasEnded, pathOf, type Task } from '../model/task.js';
-import type { Enforcer, Outlet } from '../monitor/executors/enforcer.js';
+import { type Enforcer, type Outlet, PREPARED_FOR_MS } from '../monitor/executors/enforcer.js';
 import { killRunningTasksOverLimit, truncateLogsOfFinishedTasks } from '../monitor/steps.js';
 import { allowanceOf, headroomBytes, leftForNextRun, standingOf } from '../policy/limits.js';
 import { BLOCK_BYTES, sizeOf, sizesOf } from '../policy/sizes.js';
@@ -19,6 +19,8 @@ import { WriterSearch } from './writer-search.js';
 
 /** A trimmed log is to lose its holes as soon as its task ends. */
 const TRIMMED_WAIT_MS = 100;
+/** A kill is prepared this long before the present rate would reach the limit. */
+const PREPARE_AHEAD_MS = 15;
 
 export interface Tools {
   readonly context: Context;
@@ -49,6 +51,8 @@ export class Watch {
   private readonly search: WriterSearch;
   private places: readonly Place[] = [];
   private fingerprint = '';
+  private lookedAtMs = 0;
+  private preparedAtMs = -Infinity;
   /** When it was last dealt with for being over a limit. */
   private enforced: { atMs: number; sizeBytes: number } | undefined;
 
@@ -111,9 +115,16 @@ export class Watch {
     }
     // Spreading two objects takes several times as long as this.
     const resized = Object.assign({}, task, sizesOf(measured, task.settings, task.attempts));
+    if (this.tools.enforcer.killPrepared(resized)) {
+      return this.note(resized, measured, nowMs);
+    }
     const hasChanged = fingerprintOf(measured) !== this.fingerprint;
     const mayBeAnother = (hasChanged || task.hasHoles) && inspections.mayBeAnotherRun(resized, task, nowMs);
     if (mayBeAnother || measured.parts.length === 0 || this.hasWork(resized, measured, nowMs, hasChanged)) {
+      return this.inspect(nowMs);
+    }
+    if (this.isAboutToCross(resized, task, nowMs)) {
+      this.preparedAtMs = nowMs;
       return this.inspect(nowMs);
     }
     return this.note(resized, measured, nowMs);
@@ -134,7 +145,12 @@ export class Watch {
     }
     this.record = found.record;
     const isOver = killRunningTasksOverLimit({ tasks: [found.task] }).some(({ kind }) => kind !== 'warn');
-    const { task, measured, places } = enforcer.enforce(found, this.trend.baseline, kill);
+    const inspection = enforcer.enforce(found, this.trend.baseline, kill);
+    const { task, measured, places } = inspection;
+    // An inspection within that time, as for a warning, replaces what was prepared.
+    if (nowMs - this.preparedAtMs < PREPARED_FOR_MS && !isOver) {
+      enforcer.prepare(inspection, this.trend.baseline);
+    }
     const awaitsEvidence = largestCandidateBytes(measured) > task.settings.fileLimit;
     this.enforced = isOver || awaitsEvidence ? { atMs: nowMs, sizeBytes: task.sizeBytes } : undefined;
     this.address = task.id;
@@ -144,6 +160,13 @@ export class Watch {
       truncateLogsOfFinishedTasks({ tasks: [task] }).forEach((action) => outlet.act(action));
     }
     return this.note(task, measured, nowMs);
+  }
+
+  private isAboutToCross(task: Task, before: Task, nowMs: number): boolean {
+    const bytesPerMs = (task.sizeBytes - before.sizeBytes) / (nowMs - this.lookedAtMs);
+    const headroom = bytesPerMs > 0 ? headroomBytes(task, allowanceOf(task)) : -1;
+    const isSoon = headroom >= 0 && headroom < bytesPerMs * PREPARE_AHEAD_MS;
+    return isSoon && task.state === 'running' && nowMs - this.preparedAtMs >= PREPARED_FOR_MS;
   }
 
   /** What the last look measured is what a run that has begun since was left. */
@@ -172,6 +195,7 @@ export class Watch {
     const hasChanged = fingerprint !== this.fingerprint;
     const isRunning = task.state === 'running';
     this.fingerprint = fingerprint;
+    this.lookedAtMs = nowMs;
     this.search.noteLook(measured);
     this.trend.note(task, measured, nowMs, task.state !== 'finished' || this.task?.state === 'running');
     this.task =

@@ -5,6 +5,8 @@ import { getEnvironmentData, setEnvironmentData } from 'node:worker_threads';
 import { readProcess } from './proc.js';
 
 const URGENT = -10;
+/** The guard comes before the workers that leave its notices. */
+const FOREMOST = -20;
 /** A new thread has the priority of the one that started it, so the usual one is handed down. */
 const USUAL = (getEnvironmentData('usualPriority') as number | undefined) ?? os.getPriority();
 setEnvironmentData('usualPriority', USUAL);
@@ -12,7 +14,15 @@ let current = os.getPriority();
 
 /** On Linux this is the calling thread's alone. */
 export function setUrgency(isUrgent: boolean): void {
-  const wanted = isUrgent ? URGENT : USUAL;
+  setPriority(isUrgent ? URGENT : USUAL);
+}
+
+export function comeFirst(): void {
+  setPriority(FOREMOST);
+  raiseOwnSession();
+}
+
+function setPriority(wanted: number): void {
   try {
     if (wanted !== current) {
       current = wanted;
@@ -24,7 +34,7 @@ export function setUrgency(isUrgent: boolean): void {
 }
 
 /** With autogroups, the kernel shares cores among sessions first. A session that is not the agent's own is left as it is. */
-export function raiseOwnSession(): void {
+function raiseOwnSession(): void {
   try {
     if (readProcess(process.pid)?.session === process.pid) {
       fs.writeFileSync('/proc/self/autogroup', String(URGENT));

@@ -3,10 +3,10 @@
  * be written, it hands to its outlet. It knows nothing of threads: its owner advances `kills` while there are any.
  */
 import { Killing } from '../../actions/kill.js';
-import type { Cause, Kill } from '../../model/action.js';
+import type { Cause, Kill, Notice } from '../../model/action.js';
 import type { Process } from '../../model/process.js';
-import { pathOf } from '../../model/task.js';
-import { isLimit } from '../../policy/limits.js';
+import { pathOf, type Task } from '../../model/task.js';
+import { allowanceOf, causeOf, isLimit, standingOf } from '../../policy/limits.js';
 import type { Context } from '../../tasks/context.js';
 import { type Inspection, inspect } from '../../tasks/inspect.js';
 import type { KnownTasks } from '../../tasks/neighbours.js';
@@ -21,10 +21,13 @@ export type { Outlet };
 
 /** Slurm takes no comment on a job that has ended, so a kill waits this long for its answer. */
 const COMMENT_WAIT_MS = 1000;
+/** A tree that was found longer ago than this is found again. */
+export const PREPARED_FOR_MS = 40;
 
 export class Enforcer {
   readonly kills: Kills;
   private readonly reporter: TaskReporter;
+  private prepared: { target: Target; atMs: number } | undefined;
 
   constructor(
     private readonly context: Context,
@@ -54,6 +57,32 @@ export class Enforcer {
     return told;
   }
 
+  /** Finding a tree takes as long as a flood needs for several MiB, so it is done just before the limit is reached. */
+  prepare(inspection: Inspection, baseline?: Baseline): void {
+    if (isRunning(inspection) && inspection.task.settings.onLimit === 'kill' && !this.context.isRehearsing()) {
+      const { task } = inspection;
+      const target = this.findTree(inspection, causeOf(task, standingOf(task, allowanceOf(task))), baseline);
+      this.prepared = { target, atMs: this.context.clock.monotonicMs() };
+    }
+  }
+
+  /** Kills a task that has only been measured since it was prepared for. False if it takes an inspection after all. */
+  killPrepared(task: Task): boolean {
+    const { target, atMs = -Infinity } = this.prepared ?? {};
+    const isFresh = this.context.clock.monotonicMs() - atMs < PREPARED_FOR_MS && target?.inspection.task.id === task.id;
+    const [action] = isFresh ? killRunningTasksOverLimit({ tasks: [task] }) : [];
+    if (!target || action?.kind !== 'kill') {
+      return false;
+    }
+    this.prepared = undefined;
+    const { cause } = action;
+    if (cause.setting !== target.cause.setting || cause.file !== target.cause.file || target.members.length === 0) {
+      return false;
+    }
+    this.signal({ ...target, cause, inspection: { ...target.inspection, task: action.task } });
+    return true;
+  }
+
   private kill(first: RunningInspection, cause: Cause, baseline: Baseline | undefined): Inspection {
     const { context } = this;
     const attempt = this.findTree(first, cause, baseline);
@@ -79,17 +108,18 @@ export class Enforcer {
     const offenders = offendersIn(inspection, cause, this.context.processes, baseline);
     const tree = new ProcessTree(this.context, inspection, offenders, this.knownTasks);
     const members = offenders.seeds.length > 0 ? tree.current() : [];
-    return { inspection, cause, only: offenders.ownLogs, offenders, tree, members };
+    const where =
+      members.length > 0 ? afterKill(inspection, cause, offenders.seeds, this.context.processes) : undefined;
+    return { inspection, cause, only: offenders.ownLogs, offenders, tree, members, where };
   }
 
   private signal(target: Target): Inspection {
     const { context } = this;
-    const { inspection, cause, offenders, tree, members } = target;
+    const { inspection, cause, tree, members, where } = target;
     const { task, record } = inspection;
     if (context.isRehearsing()) {
       return this.reporter.rehearsedKill(inspection, cause, members.length);
     }
-    const where = afterKill(inspection, cause, offenders.seeds, context.processes);
     const killing = new Killing(tree, context.clock.monotonicMs(), context.config.timing.killGrace);
     // A disk that is about to fill cannot wait for Slurm.
     const comment = isLimit(cause) ? beforeKill(inspection, cause, context) : undefined;
@@ -117,6 +147,8 @@ interface Target extends KillOrder {
   readonly offenders: Offenders;
   readonly tree: ProcessTree;
   readonly members: Process[];
+  /** Where the reason goes. */
+  readonly where: Omit<Notice, 'text'> | undefined;
 }
 
 function isRunning(inspection: Inspection): inspection is RunningInspection {
