@@ -1,11 +1,9 @@
 // The history archive against `find` and `mv` on a flat directory, each as a whole process.
 import fs from 'node:fs';
 import path from 'node:path';
-import { benchHdfs } from './history-hdfs.mjs';
 import { fileNames, finishMs, median, run, USER } from './history-jobs.mjs';
 
 const DAYS = 365;
-const HDFS_JOBS = 20_000;
 const SMALL_SHARE = 1 / 5;
 
 // Loaded into the command line, to learn its peak memory and, in an untimed run, the indexes that it reads.
@@ -80,7 +78,6 @@ export async function benchHistory({ directory, cli, jobs }) {
         target: 'at most 200 MiB',
         met: full.peakMiB <= 200,
       },
-      await benchHdfs({ directory: path.join(base, 'hdfs'), cli, jobs: HDFS_JOBS, jobsPerDay: jobs / DAYS }),
     ];
   } finally {
     run('rm', ['-rf', base]);

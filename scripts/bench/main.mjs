@@ -4,6 +4,7 @@ import os from 'node:os';
 import { CLI, temporaryDirectory } from '../harness.mjs';
 import { benchFloods } from './floods.mjs';
 import { benchHistory } from './history.mjs';
+import { benchHdfs } from './history-hdfs.mjs';
 import { benchChurn, benchCpu } from './running.mjs';
 import { benchMillion, benchScale } from './scale.mjs';
 import { benchSingles } from './singles.mjs';
@@ -16,6 +17,9 @@ const GROUPS = {
   singles: benchSingles,
   million: benchMillion,
   history: (directory) => benchHistory({ directory, cli: CLI, jobs: 500_000 }),
+  hdfs: async (directory) => [
+    await benchHdfs({ directory: `${directory}/hdfs`, cli: CLI, jobs: 20_000, jobsPerDay: 500_000 / 365 }),
+  ],
 };
 // Where this is set, every start of Node reads a file of certificates, which can take longer than the start itself.
 delete process.env.NODE_EXTRA_CA_CERTS;
