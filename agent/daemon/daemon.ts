@@ -106,6 +106,8 @@ export class Daemon {
     for (const signal of ['SIGTERM', 'SIGINT']) {
       process.on(signal, () => this.stopping.abort());
     }
+    // Under `ulimit -f`, a notice at the end of a large log is to fail, and not to end the agent.
+    process.on('SIGXFSZ', () => undefined);
     process.on('SIGHUP', () => {
       this.isReloadDue = true;
       this.alarm.ring();
