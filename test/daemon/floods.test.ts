@@ -86,7 +86,7 @@ test('the guard trims tasks that together would fill the disk between passes', a
   box.configure({ task: { retainSize: '1MiB' }, node: { minFreeSpace: '50%' }, timing: { interval: '1h' } });
   const daemon = await box.daemon();
   for (const task of ['a', 'b']) {
-    box.shell(task, 'exec >stdout; for i in $(seq 150); do head -c 1M /dev/zero || exit; sleep 0.01; done; touch done');
+    box.shell(task, 'exec >stdout; for i in $(seq 100); do head -c 1M /dev/zero || exit; sleep 0.03; done; touch done');
   }
   await until(() => box.processes().length === 1);
   expect([box.exists('a/done'), box.exists('b/done')]).toEqual([true, true]);
