@@ -133,6 +133,19 @@ test('a job is filtered by its whole name, and Back gives boxes that match the r
   expect(await job.inputValue()).toBe('');
 });
 
+test('what is typed while a page is still loading stays in its box', async () => {
+  const { daemon, page } = await open(node());
+  let release: () => void;
+  const released = new Promise<void>((resolve) => (release = resolve));
+  await page.route('**/site.js*', (route) => released.then(() => route.continue()));
+  await page.goto(`${daemon.address}/events`, { waitUntil: 'commit' });
+  await page.evaluate(() => addEventListener('pageshow', () => document.body.classList.add('shown')));
+  await page.getByLabel('Since').fill('1h');
+  release();
+  await page.locator('body.shown').waitFor();
+  expect(await page.getByLabel('Since').inputValue()).toBe('1h');
+});
+
 test('tasks are sorted naturally and by their real expiry, and paged, by keyboard alone', async () => {
   const box = node();
   for (let n = 0; n < 600; n++) {

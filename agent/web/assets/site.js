@@ -2,7 +2,11 @@ import { keepFresh } from './refresh.js';
 import { startViewer } from './viewer.js';
 
 // Going back, a browser may show the boxes as they were left, over rows that were filtered by what they held before.
-addEventListener('pageshow', () => {
+// A page that has only now loaded is left alone: on a slow link the reader has been filling it in already.
+addEventListener('pageshow', ({ persisted: isRestored }) => {
+  if (!isRestored) {
+    return;
+  }
   for (const form of document.querySelectorAll('form[action]')) {
     form.reset();
   }
