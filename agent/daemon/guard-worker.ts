@@ -1,4 +1,5 @@
 /** The guard's thread. It blocks in `ppoll`, not in Node's event loop, whose timers are too coarse for a flood. */
+import { setImmediate } from 'node:timers/promises';
 import { type MessagePort, parentPort, receiveMessageOnPort, workerData } from 'node:worker_threads';
 import { Guard, type Host } from '../guard/guard.js';
 import { systemClock } from '../linux/clock.js';
@@ -9,6 +10,8 @@ import { messageOf } from '../text/errors.js';
 import type { FromGuard, GuardData, ToGuard } from './guard-thread.js';
 
 const LAST_KILLS_MS = 1000;
+/** With this long to wait, there is time for a turn of the event loop. */
+const LEISURE_MS = 100;
 
 const port = parentPort as MessagePort;
 const { bell, pulse } = workerData as GuardData;
@@ -23,12 +26,16 @@ const host: Host = {
 };
 
 comeFirst();
-run(startInotify());
+await run(startInotify());
 
-function run(inotify: Inotify | undefined): void {
+async function run(inotify: Inotify | undefined): Promise<void> {
   let guard: Guard | undefined;
   for (;;) {
-    const [rang, hasEvents] = waitFor([bell, inotify?.fd ?? -1], READABLE, guard?.tick() ?? 1000);
+    let waitMs = guard?.tick() ?? 1000;
+    if (waitMs >= LEISURE_MS) {
+      waitMs = Math.max(0, waitMs - (await letCollectorWork()));
+    }
+    const [rang, hasEvents] = waitFor([bell, inotify?.fd ?? -1], READABLE, waitMs);
     Atomics.add(pulse, 0, 1);
     if (hasEvents && inotify?.dispatch() === false) {
       guard?.resynchronise();
@@ -45,6 +52,13 @@ function run(inotify: Inotify | undefined): void {
       }
     }
   }
+}
+
+/** V8 gives back what a busy minute took only from the event loop. Returns the time that it has taken. */
+async function letCollectorWork(): Promise<number> {
+  const startMs = systemClock.monotonicMs();
+  await setImmediate();
+  return systemClock.monotonicMs() - startMs;
 }
 
 function* messages(): Generator<ToGuard> {

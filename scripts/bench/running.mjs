@@ -41,7 +41,7 @@ export async function* benchChurn(directory) {
   const job = `mkdir -p ${attempt(numbers)}; for i in ${numbers}; do (exec >${attempt('$i\\')}/stdout; echo done); done`;
   await shell(`for j in $(seq 1000 ${999 + SHORT_TASKS / 100}); do ${job}; done`, node.root).exited;
   await until('them to be retired', () => retired >= SHORT_TASKS, 120_000);
-  await sleep(30_000);
+  await sleep(WARM_UP_MS);
   const after = residentBytes(daemon.pid);
   const peak = residentBytes(daemon.pid, 'VmHWM');
   await daemon.stop();

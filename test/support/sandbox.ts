@@ -83,17 +83,24 @@ export class Sandbox {
     return path.resolve(this.root, ...names);
   }
 
-  /** Writes files under `folder` of the root, last changed `ageMs` ago. Returns the folder's path. */
+  /**
+   * Writes files under `folder` of the root, last changed `ageMs` ago. Returns the folder's path. A new folder appears
+   * whole, or else a running daemon might catch this process writing, and rightly take the task to have just run.
+   */
   write(folder: string, tree: Tree = {}, ageMs = MINUTE): string {
     const directory = this.path(folder);
+    const draft = fs.existsSync(directory) ? directory : `${path.dirname(directory)}/.draft`;
     const time = (this.clock.wallMs() - ageMs) / 1000;
-    fs.mkdirSync(directory, { recursive: true });
+    fs.mkdirSync(draft, { recursive: true });
     for (const [name, content] of Object.entries(tree)) {
-      fs.mkdirSync(path.dirname(`${directory}/${name}`), { recursive: true });
-      fs.writeFileSync(`${directory}/${name}`, content);
-      fs.utimesSync(`${directory}/${name}`, time, time);
+      fs.mkdirSync(path.dirname(`${draft}/${name}`), { recursive: true });
+      fs.writeFileSync(`${draft}/${name}`, content);
+      fs.utimesSync(`${draft}/${name}`, time, time);
     }
-    fs.utimesSync(directory, time, time);
+    fs.utimesSync(draft, time, time);
+    if (draft !== directory) {
+      fs.renameSync(draft, directory);
+    }
     return directory;
   }
 
