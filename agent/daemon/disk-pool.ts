@@ -47,7 +47,7 @@ interface Busy {
 }
 
 export class DiskPool implements Workers {
-  readonly width = Math.min(MOST_WIDTH, Math.max(2, availableParallelism()));
+  readonly width = { looking: Math.min(MOST_WIDTH, Math.max(2, availableParallelism())), acting: MOST_WIDTH };
   readonly stalled = new Map<number, number>();
   private readonly threads = new Set<Thread>();
   private waiting: Waiting[] = [];
@@ -135,7 +135,7 @@ export class DiskPool implements Workers {
   }
 
   private hasRoomFor({ lane, message }: Waiting): boolean {
-    const most = message.isUrgent ? MOST_WIDTH + URGENT_EXTRA : this.width;
+    const most = message.isUrgent ? MOST_WIDTH + URGENT_EXTRA : MOST_WIDTH;
     const busy = [...this.threads].flatMap((thread) => thread.busy ?? []);
     const blockedHere = busy.filter(({ device }) => device !== undefined && lane.devices.includes(device));
     const working = busy.filter(({ device }) => device === undefined);

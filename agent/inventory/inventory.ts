@@ -133,7 +133,7 @@ export class Inventory {
             folders.filter((folder) => folder.root === root),
             isBusy,
           ),
-          workers.width,
+          workers.width.looking,
           async (batches) => {
             signal?.throwIfAborted();
             await this.inspect(root, batches);

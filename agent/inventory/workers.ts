@@ -18,8 +18,8 @@ export interface Lane {
 }
 
 export interface Workers {
-  /** How many jobs of one disk are worth having under way. */
-  readonly width: number;
+  /** How many jobs of one disk are worth having under way. Looking needs a core, and acting mostly waits for the disk. */
+  readonly width: { readonly looking: number; readonly acting: number };
   /** By device: the wall time since which it has not answered. */
   readonly stalled: ReadonlyMap<number, number>;
   configure(setup: Setup): void;
@@ -70,7 +70,7 @@ export async function inParallel<Item>(
 
 /** Jobs on the caller's own thread, for reports and the library. A hung disk then holds the caller. */
 export class InlineWorkers implements Workers {
-  readonly width = 1;
+  readonly width = { looking: 1, acting: 1 };
   readonly stalled = new Map<number, number>();
   private context: Context | undefined;
 

@@ -68,7 +68,7 @@ export class Executor {
       );
     };
     const writable = [...byRoot].filter(([root]) => roots.peersOf(root).some((peer) => roots.isWritable(peer)));
-    const { width } = workers;
+    const width = workers.width.acting;
     await Promise.all(writable.map(([, list]) => inParallel(batchesOf(list, width), width, runBatch)));
   }
 
