@@ -116,12 +116,14 @@ export class DiskPool implements Workers {
   private dispatch(): void {
     const jobs = this.waiting.splice(0).sort((a, b) => Number(b.message.isUrgent) - Number(a.message.isUrgent));
     let lackingThread: Waiting | undefined;
+    const idle = [...this.threads].filter(({ isReady, busy }) => isReady && !busy);
     for (const job of jobs) {
       const hasRoom = this.hasRoomFor(job);
-      const thread = [...this.threads].find(({ isReady, busy }) => isReady && !busy);
+      const [thread] = idle;
       if (this.isClosed || (this.isAnyStalled(job.lane.devices) && !(job.message.isUrgent && hasRoom))) {
         job.resolve(undefined);
       } else if (hasRoom && thread) {
+        idle.shift();
         this.assign(thread, job);
       } else {
         this.waiting.push(job);
@@ -136,10 +138,12 @@ export class DiskPool implements Workers {
 
   private hasRoomFor({ lane, message }: Waiting): boolean {
     const most = message.isUrgent ? MOST_WIDTH + URGENT_EXTRA : MOST_WIDTH;
-    const busy = [...this.threads].flatMap((thread) => thread.busy ?? []);
-    const blockedHere = busy.filter(({ device }) => device !== undefined && lane.devices.includes(device));
-    const working = busy.filter(({ device }) => device === undefined);
-    return working.length + blockedHere.length < most;
+    let taken = 0;
+    for (const { busy } of this.threads) {
+      const isBlockedElsewhere = busy?.device !== undefined && !lane.devices.includes(busy.device);
+      taken += Number(busy !== undefined && !isBlockedElsewhere);
+    }
+    return taken < most;
   }
 
   private startFor(job: Waiting | undefined): void {

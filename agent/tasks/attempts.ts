@@ -79,7 +79,7 @@ export function laterAttempts(first: Place): string[] {
 function homesOf(place: Place): string[] {
   const key = `${place.layout.root.path}/${place.name}`;
   try {
-    const homes = knownHomes.get(key) ?? INDEX_NAMES.flatMap((name) => readIndex(place, name)?.home ?? []);
+    const homes = knownHomes.get(key) ?? readHomes(place);
     if (knownHomes.size > MAX_REMEMBERED) {
       knownHomes.clear();
     }
@@ -90,6 +90,16 @@ function homesOf(place: Place): string[] {
   } catch {
     return [];
   }
+}
+
+/** An attempt that has no index yet, but has a `stdout`, has begun a JVM of its own. */
+function readHomes(place: Place): string[] {
+  const homes = INDEX_NAMES.flatMap((name) => readIndex(place, name)?.home ?? []);
+  if (homes.length > 0) {
+    return homes;
+  }
+  using dir = enterTask(place);
+  return dir?.stat('stdout') ? [place.name] : [];
 }
 
 function haveOneOwner(a: Place, b: Place): boolean {

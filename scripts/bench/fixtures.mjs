@@ -64,8 +64,14 @@ export class BenchNode {
     return Object.assign(shell(`${this.layout.opening(log)}; ${script}`, this.directory, options), { log });
   }
 
+  /** The daemon may be leaving its notice there just now. */
   removeTask({ log }) {
-    fs.rmSync(this.name === 'files' ? log : path.dirname(log), { recursive: true });
+    const remove = () => fs.rmSync(this.name === 'files' ? log : path.dirname(log), { recursive: true });
+    try {
+      remove();
+    } catch {
+      remove();
+    }
   }
 
   /** Resolves after the first pass. */
