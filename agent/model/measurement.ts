@@ -64,3 +64,10 @@ export function isLog(file: TaskFile): boolean {
 export function nameOf({ folder, name }: Pick<TaskFile, 'folder' | 'name'>): string {
   return folder ? `${folder}/${name}` : name;
 }
+
+/** Whether no file has come, gone or been renamed between two measurements. */
+export function hasSameFiles({ files }: Measurement, { files: others }: Measurement): boolean {
+  const isAsBefore = ({ name, stat }: TaskFile, position: number): boolean =>
+    name === others[position]?.name && stat.inode === others[position].stat.inode;
+  return files.length === others.length && files.every(isAsBefore);
+}

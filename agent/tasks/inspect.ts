@@ -2,9 +2,9 @@
 import { enterParent } from '../layouts/places.js';
 import { uidsOf } from '../linux/proc.js';
 import type { Claim, Layout } from '../model/layout.js';
-import type { Measurement, Place } from '../model/measurement.js';
+import { hasSameFiles, type Measurement, type Place } from '../model/measurement.js';
 import type { TaskRecord } from '../model/record.js';
-import type { Address, EndedTask, RunningTask, Task } from '../model/task.js';
+import { type Address, type EndedTask, hasEnded, type RunningTask, type Task } from '../model/task.js';
 import { isSealed, workLeft } from '../policy/lifetime.js';
 import { NO_SIZES, sizesOf } from '../policy/sizes.js';
 import { messageOf } from '../text/errors.js';
@@ -20,6 +20,8 @@ import { recordAfter } from './record.js';
 import { isWatched } from './unseen.js';
 
 export type { Question };
+
+const MAX_TRIES = 6;
 
 export interface Inspection {
   readonly task: Task;
@@ -37,12 +39,25 @@ export interface Inspection {
 /** Undefined only if the task is gone. One that cannot be read is `unknown`. */
 export function inspect(context: Context, question: Question): Inspection | undefined {
   try {
-    const inspection = inspectOnce(context, question);
+    const inspection = inspectUntilSure(context, question);
     const members = inspection && moreAttempts(inspection, question);
     return members ? inspectOnce(context, { ...question, address: { ...question.address, members } }) : inspection;
   } catch (error) {
     return unknown(context, question, messageOf(error));
   }
+}
+
+/** A writer that moves to a new log between the listing and the question about writers would seem to have ended. */
+function inspectUntilSure(context: Context, question: Question): Inspection | undefined {
+  let found = inspectOnce(context, question);
+  for (let tries = 1; tries < MAX_TRIES && question.record?.run && found && hasEnded(found.task); tries++) {
+    const before = found;
+    found = inspectOnce(context, question);
+    if (found && hasSameFiles(found.measured, before.measured)) {
+      break;
+    }
+  }
+  return found;
 }
 
 /** It runs for each of a million tasks, and spreading objects would take most of its time. So they are spelled out. */

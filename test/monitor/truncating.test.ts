@@ -151,3 +151,34 @@ test.for(['ext4', 'tmpfs'] as const)(
     expect(box.read('t/stdout').length).toBeGreaterThan(63 * KiB);
   },
 );
+
+describe('a trimmed log of an ended task, with more data than there is room to copy', () => {
+  function trimmedLog(context, task = {}) {
+    const box = sandbox();
+    const target = rootOnDisk(box, context, 'tmpfs');
+    box.configure({ task: { retainSize: '1MiB', ...task }, timing: { finishedAfter: '1h' } });
+    box.write('t', { stdout: 'first\n' });
+    fs.truncateSync(box.path('t/stdout'), 100 * MiB);
+    fs.appendFileSync(box.path('t/stdout'), Buffer.alloc(10 * MiB, 'line\n'));
+    fill(target, 8 * MiB);
+    return { box, target, length: () => fs.statSync(box.path('t/stdout')).size };
+  }
+
+  test('is cut to its tail', async (context) => {
+    const { box, length } = trimmedLog(context);
+    expect(typesOf(await box.pass())).toEqual(['logs.truncated']);
+    expect(length()).toBeLessThan(MiB + KiB);
+  });
+
+  test.for(['is held', 'keeps everything'])('waits for room if it %s', async (how, context) => {
+    const { box, target, length } = trimmedLog(context, how === 'is held' ? {} : { retainSize: 'off' });
+    if (how === 'is held') {
+      box.cli('hold t --for 1h');
+    }
+    expect(typesOf(await box.pass())).toEqual([]);
+    expect(length()).toBe(110 * MiB);
+    fs.rmSync(`${target}/other-data`);
+    await box.pass();
+    expect(Math.floor(length() / MiB)).toBe(10);
+  });
+});

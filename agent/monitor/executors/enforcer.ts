@@ -4,6 +4,7 @@
  */
 import { Killing } from '../../actions/kill.js';
 import type { Cause, Kill, Notice } from '../../model/action.js';
+import { hasSameFiles } from '../../model/measurement.js';
 import type { Process } from '../../model/process.js';
 import { pathOf, type Task } from '../../model/task.js';
 import { allowanceOf, causeOf, isLimit, standingOf } from '../../policy/limits.js';
@@ -21,6 +22,8 @@ export type { Outlet };
 
 /** Slurm takes no comment on a job that has ended, so a kill waits this long for its answer. */
 const COMMENT_WAIT_MS = 1000;
+/** For a writer that keeps moving to new logs. */
+const MAX_TRIES = 5;
 /** A tree that was found longer ago than this is found again. */
 export const PREPARED_FOR_MS = 40;
 
@@ -83,25 +86,32 @@ export class Enforcer {
     return true;
   }
 
+  /** An old process may have redirected since it was read, or the writer may have just ended, or moved to another log. */
   private kill(first: RunningInspection, cause: Cause, baseline: Baseline | undefined): Inspection {
+    let target = this.findTree(first, cause, baseline);
+    for (let tries = 1; tries < MAX_TRIES && target.members.length === 0; tries++) {
+      const before = target.inspection;
+      const again = this.inspectAfresh(before);
+      if (!again || !isRunning(again)) {
+        return again ?? before;
+      }
+      const isStillOver = killRunningTasksOverLimit({ tasks: [again.task] })[0]?.kind === 'kill';
+      if (isLimit(cause) && !isStillOver && !again.measured.overflow) {
+        return again;
+      }
+      target = this.findTree(again, cause, baseline);
+      if (again.measured.overflow || hasSameFiles(again.measured, before.measured)) {
+        break;
+      }
+    }
+    return target.members.length > 0 ? this.signal(target) : this.kills.giveUp(target, whyNobody(target));
+  }
+
+  private inspectAfresh({ task, record, isOnlyGrowing: isGrowing }: RunningInspection): Inspection | undefined {
     const { context } = this;
-    const attempt = this.findTree(first, cause, baseline);
-    if (attempt.members.length > 0) {
-      return this.signal(attempt);
-    }
-    // An old process may have redirected since it was read, or the writer may have just ended, or moved to another log.
+    context.processes.beginRound();
     context.processes.read('redirected');
-    const { task, record, isOnlyGrowing: isGrowing } = first;
-    const again = inspect(context, { address: task.id, record, thorough: true, capped: true, isGrowing });
-    if (!again || !isRunning(again)) {
-      return again ?? first;
-    }
-    const isStillOver = killRunningTasksOverLimit({ tasks: [again.task] })[0]?.kind === 'kill';
-    if (isLimit(cause) && !isStillOver && !again.measured.overflow) {
-      return again;
-    }
-    const last = this.findTree(again, cause, baseline);
-    return last.members.length > 0 ? this.signal(last) : this.kills.giveUp(last, whyNobody(last));
+    return inspect(context, { address: task.id, record, thorough: true, capped: true, isGrowing });
   }
 
   private findTree(inspection: RunningInspection, cause: Cause, baseline: Baseline | undefined): Target {
