@@ -103,6 +103,12 @@ export function isForWriting(file: Pick<OpenFile, 'descriptor'>): boolean {
   return (flagsOf(file.descriptor) & 3) !== 0;
 }
 
+/** Those that a `File` has open for writing, on any thread. O_NONBLOCK tells them from those of a program that embeds us. */
+export function filesThatWeWrite(): OpenFile[] {
+  const isOurs = (file: OpenFile): boolean => (flagsOf(file.descriptor) & fs.constants.O_NONBLOCK) !== 0;
+  return openFiles(process.pid).filter((file) => isForWriting(file) && isOurs(file));
+}
+
 export function isForAppending(file: OpenFile): boolean {
   const flags = flagsOf(file.descriptor);
   return (flags & 3) !== 0 && (flags & fs.constants.O_APPEND) !== 0;

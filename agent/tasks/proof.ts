@@ -52,14 +52,24 @@ function claimsByOutput({ files }: Measurement, processes: Processes): Claim[] {
       }
       const process = reread.get(known.pid) ?? processes.reread(known.pid);
       reread.set(known.pid, process);
-      if (process && writes(process).some(isForWriting)) {
-        const isLargest = (): boolean => files.every((other) => sizeOf(other.stat) <= sizeOf(file.stat));
-        const isProof = isLog(file) || file.mayBeLog === 'on evidence' || isLargest();
-        claims.push({ process, proof: isProof ? 'output' : 'none', file });
+      // It may have moved on to the next of its rotations since the table was read.
+      const hasMoved = process !== undefined && writes(process).length === 0;
+      const written = process && (hasMoved ? files : [file]).find((one) => isOutputOf(process, one));
+      if (written) {
+        claims.push({ process, proof: isProof(written, files) ? 'output' : 'none', file: written });
       }
     }
   }
   return claims;
+}
+
+function isOutputOf({ outputs }: Process, file: TaskFile): boolean {
+  return outputs.some((output) => isOpenFile(output, file) && isForWriting(output));
+}
+
+function isProof(file: TaskFile, files: readonly TaskFile[]): boolean {
+  const isLargest = (): boolean => files.every((other) => sizeOf(other.stat) <= sizeOf(file.stat));
+  return isLog(file) || file.mayBeLog === 'on evidence' || isLargest();
 }
 
 /** Those that write to the stdin of a `tee` or a `cat` that writes a log. */

@@ -15,6 +15,8 @@ const FLOODS = [
   'exec >stdout; rm stdout; yes || true',
   'for i in $(seq 16); do exec >stdout; head -c 8M /dev/zero; mv stdout stdout.$i; done',
 ];
+/** The last is how a shell ends whose command had its SIGTERM first. */
+const KILLED = ['SIGTERM', 'SIGKILL', 143];
 const settings = {
   roots: [{ path: 'disk/logs', seal: 'always' }],
   task: { fileLimit: '16MiB', allFilesLimit: '32MiB', retainSize: RETAIN_BYTES },
@@ -93,7 +95,7 @@ async function flood(node, trimmed) {
   // One that ended its writing while no agent ran may be trimmed for the disk's floor first, and is then within its limit.
   if (status === 0 && trimmed.has(path)) {
     node.count('floods that were only trimmed');
-  } else if (status !== 'SIGTERM' && status !== 'SIGKILL') {
+  } else if (!KILLED.includes(status)) {
     node.fail(`${path} ended with ${status}: ${script}`);
   }
   await until('space to come back', () => fs.statfsSync(node.root).bavail * 4096 > FLOOD_BYTES + 160 * MiB);

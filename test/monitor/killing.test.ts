@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
+import { Dir } from '../../agent/linux/dir.js';
 import { readProcess } from '../../agent/linux/proc.js';
 import { signalProcess } from '../../agent/linux/signal.js';
 import { ALICE, BOB, giveTo } from '../support/other-user.js';
@@ -29,6 +30,13 @@ test.for(['a bystander', '0', '1', '-1', 'the agent', "the agent's parent"])(
     expect(typesOf(box.events)).toEqual(['task.unkillable', 'task.trimmed']);
   },
 );
+
+test('a dead task is not called unkillable because the agent itself is writing to its log', async () => {
+  const box = sandbox(LIMIT);
+  using dir = Dir.open(box.write('t', { stdout: Buffer.alloc(2 * MiB, 'x') }));
+  using _notice = dir.openFile('stdout', fs.constants.O_RDWR);
+  expect(typesOf(await box.pass())).toEqual([]);
+});
 
 test('the one function that signals refuses 0, 1, -1, itself, and a pid that has been reused', async () => {
   const other = readProcess(sandbox().shell('..', 'exec sleep 60').pid);

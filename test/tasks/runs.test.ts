@@ -1,6 +1,7 @@
 /** One view of a task, from one run to the next and while its root is away. */
 import fs from 'node:fs';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { look } from '../../agent/linux/sys.js';
 import { allocated, DAY, isAlive, jsonLines, lines, MiB, sandbox, typesOf, until } from '../support/sandbox.js';
 import { python, steadily } from '../support/writers.js';
 
@@ -110,4 +111,23 @@ test.for([
   await monitor.runPass();
   expect(box.list()).toEqual(['keep', 'quiet']);
   expect(box.read('keep/stdout')).toBe(lines(2000));
+});
+
+test('a writer that moves to a new log while it is being inspected has not ended', async () => {
+  const box = sandbox();
+  box.write('t');
+  let fd = fs.openSync(box.path('t/stdout'), 'a');
+  const monitor = box.monitor();
+  await monitor.runPass();
+  const { control } = look;
+  const asking = vi.spyOn(look, 'control').mockImplementationOnce((...args) => {
+    fs.renameSync(box.path('t/stdout'), box.path('t/stdout.1'));
+    fs.closeSync(fd);
+    fd = fs.openSync(box.path('t/stdout'), 'a');
+    return control(...args);
+  });
+  const { tasks } = await monitor.observe();
+  asking.mockRestore();
+  fs.closeSync(fd);
+  expect([box.list('t'), tasks[0].state]).toEqual([['stdout', 'stdout.1'], 'running']);
 });

@@ -3,6 +3,7 @@
  * be written, it hands to its outlet. It knows nothing of threads: its owner advances `kills` while there are any.
  */
 import { Killing } from '../../actions/kill.js';
+import { filesThatWeWrite } from '../../linux/proc.js';
 import type { Cause, Kill, Notice } from '../../model/action.js';
 import { hasSameFiles } from '../../model/measurement.js';
 import type { Process } from '../../model/process.js';
@@ -12,7 +13,9 @@ import type { Context } from '../../tasks/context.js';
 import { type Inspection, inspect } from '../../tasks/inspect.js';
 import type { KnownTasks } from '../../tasks/neighbours.js';
 import { type Baseline, type Offenders, offendersIn } from '../../tasks/offenders.js';
+import { hasWriter } from '../../tasks/open.js';
 import { ProcessTree } from '../../tasks/process-tree.js';
+import { isOpenFile } from '../../tasks/proof.js';
 import { killRunningTasksOverLimit } from '../steps.js';
 import { type KillOrder, Kills } from './kills.js';
 import { afterKill, beforeKill, killText } from './notices.js';
@@ -104,7 +107,10 @@ export class Enforcer {
         break;
       }
     }
-    return target.members.length > 0 ? this.signal(target) : this.kills.giveUp(target, whyNobody(target));
+    if (target.members.length > 0) {
+      return this.signal(target);
+    }
+    return mayBeOurOwnWrite(target.inspection) ? target.inspection : this.kills.giveUp(target, whyNobody(target));
   }
 
   private inspectAfresh({ task, record, isOnlyGrowing: isGrowing }: RunningInspection): Inspection | undefined {
@@ -174,6 +180,16 @@ function isOfThisRun({ task }: Kill, now: RunningInspection): boolean {
 function withSizesOf({ task }: Kill, inspection: RunningInspection): RunningInspection {
   const sizeBytes = Math.max(task.sizeBytes, inspection.task.sizeBytes);
   return inspection.measured.overflow ? { ...inspection, task: { ...inspection.task, sizeBytes } } : inspection;
+}
+
+/** While a worker leaves a notice in a dead task's log, or trims it, the kernel says that the log has a writer. */
+function mayBeOurOwnWrite({ claims, isOnlyGrowing, measured: { files } }: Inspection): boolean {
+  if (claims.length > 0 || isOnlyGrowing) {
+    return false;
+  }
+  const isOurs = filesThatWeWrite().some((open) => files.some((file) => isOpenFile(open, file)));
+  // The worker may have closed it since the inspection.
+  return isOurs || !hasWriter(files);
 }
 
 function whyNobody({ inspection, offenders }: Target): string {
