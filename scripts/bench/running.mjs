@@ -4,9 +4,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { end, MiB, residentBytes, shell, until } from '../harness.mjs';
 import { BenchNode, crowdedNodes, mib } from './fixtures.mjs';
 
-/** Within a minute of the first pass, V8 compiles the hot code and shrinks its heaps. That is given as the warm-up. */
-const WARM_UP_MS = 60_000;
-const WINDOW_MS = 60_000;
+/** Within this long of the first pass, V8 compiles the hot code and shrinks its heaps. That is given as the warm-up. */
+const WARM_UP_MS = 75_000;
+const WINDOW_MS = 120_000;
+/** V8 shrinks a heap once its thread has been quiet for about half of this. */
+const REST_MS = 60_000;
 const SHORT_TASKS = 50_000;
 /** `read` on a FIFO that nobody writes is a sleep that needs no new process. */
 const chatty = (fifo) =>
@@ -22,7 +24,7 @@ export async function* benchCpu(directory) {
     const results = await Promise.all(nodes.map((node) => cpuBeside(node, script)));
     yield* results.map(({ name, percent, warmUpMs }) => ({
       what: `CPU with 100,000 finished tasks and 100 ${what}, ${name}`,
-      measured: `${percent.toFixed(2)}% of a core; the minute before, ${((warmUpMs / WARM_UP_MS) * 100).toFixed(2)}%`,
+      measured: `${percent.toFixed(2)}% of a core; in the warm-up, ${((warmUpMs / WARM_UP_MS) * 100).toFixed(2)}%`,
       target: `${targets[name]}%`,
       met: percent <= targets[name],
     }));
@@ -41,7 +43,7 @@ export async function* benchChurn(directory) {
   const job = `mkdir -p ${attempt(numbers)}; for i in ${numbers}; do (exec >${attempt('$i\\')}/stdout; echo done); done`;
   await shell(`for j in $(seq 1000 ${999 + SHORT_TASKS / 100}); do ${job}; done`, node.root).exited;
   await until('them to be retired', () => retired >= SHORT_TASKS, 120_000);
-  await sleep(WARM_UP_MS);
+  await sleep(REST_MS);
   const after = residentBytes(daemon.pid);
   const peak = residentBytes(daemon.pid, 'VmHWM');
   await daemon.stop();
