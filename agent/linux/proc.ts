@@ -59,6 +59,10 @@ export function hasSameOutputs({ pid, links }: Process): boolean {
   return `${readLink(`/proc/${pid}/fd/1`) ?? ''}\0${readLink(`/proc/${pid}/fd/2`) ?? ''}` === links;
 }
 
+export function isAlive({ pid, startTicks }: Process): boolean {
+  return readProcess(pid)?.startTicks === startTicks;
+}
+
 export function listPids(): number[] {
   return numbersIn('/proc');
 }

@@ -1,13 +1,14 @@
 import { constants } from 'node:os';
 import type { Process } from '../model/process.js';
 import { isProcOurs } from './pid-namespace.js';
-import { readProcess } from './proc.js';
+import { isAlive } from './proc.js';
 import { check, look, sys } from './sys.js';
 
 const { ESRCH, EINVAL, ENOENT } = constants.errno;
 
 /** Signals that very process, never a later one with its pid. False if it had ended. */
-export function signalProcess({ pid, startTicks }: Process, signal: 'SIGTERM' | 'SIGKILL'): boolean {
+export function signalProcess(target: Process, signal: 'SIGTERM' | 'SIGKILL'): boolean {
+  const { pid } = target;
   if (!Number.isInteger(pid) || pid <= 1 || pid === process.pid) {
     throw new Error(`refusing to signal pid ${pid}`);
   }
@@ -22,7 +23,7 @@ export function signalProcess({ pid, startTicks }: Process, signal: 'SIGTERM' | 
   check(pidfd, `open process ${pid}`);
   try {
     // Checked after opening: from then on the descriptor cannot come to mean another process.
-    if (readProcess(pid)?.startTicks !== startTicks) {
+    if (!isAlive(target)) {
       return false;
     }
     const result = sys.signal(pidfd, constants.signals[signal]);

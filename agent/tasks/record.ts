@@ -5,7 +5,7 @@ import { type JobFacts, type LimitedBytes, pathOf, type Task } from '../model/ta
 import { leftForNextRun, limitedBytes } from '../policy/limits.js';
 import type { Evidence } from './evidence.js';
 import { withEvidence } from './logs.js';
-import { continueRun, toldToThisRun, writtenByOthers } from './runs.js';
+import { continueRun, mayShareItsLogs, toldToThisRun, writtenByOthers } from './runs.js';
 import { isWatched } from './unseen.js';
 
 export interface Learned {
@@ -49,7 +49,6 @@ function runOf({ record, claims, places }: Evidence, now: LimitedBytes, isPartia
   const run = continueRun(record, claims, isPartial ? { ...now, allFilesLimit: Infinity } : now);
   // Before its first write, a descriptor for appending is at position 0.
   const isFirstSight = places.some(isWatched) && !run.inherited && now.allFilesLimit > 0;
-  // Other jobs, also on other nodes, may append to a job's file at any time.
-  const isJob = places[0]?.layout.jobs !== undefined && claims[0]?.proof === 'scheduler';
-  return isFirstSight || isJob ? { ...run, inherited: writtenByOthers(claims, now, run.inherited) } : run;
+  const hasOthersBytes = isFirstSight || mayShareItsLogs(places, claims);
+  return hasOthersBytes ? { ...run, inherited: writtenByOthers(claims, now, run.inherited) } : run;
 }

@@ -1,6 +1,7 @@
 /** Tells one run of a task from the next. What a run asked for, and what it was told, end with it. */
 import { bytesWrittenByAll } from '../linux/proc.js';
 import type { Claim } from '../model/layout.js';
+import type { Place } from '../model/measurement.js';
 import { orderOf } from '../model/process.js';
 import type { Run, TaskRecord, Told } from '../model/record.js';
 import type { JobFacts, LimitedBytes } from '../model/task.js';
@@ -19,6 +20,11 @@ export function continueRun(record: TaskRecord | undefined, claims: readonly Cla
     allFilesLimit: Math.min(earlier.inherited.allFilesLimit, now.allFilesLimit),
   };
   return { newest, inherited };
+}
+
+/** Other jobs, also on other nodes, may append to a job's file at any time. So its size says little of the job. */
+export function mayShareItsLogs(places: readonly Place[], claims: readonly Claim[]): boolean {
+  return places[0]?.layout.jobs !== undefined && claims[0]?.proof === 'scheduler';
 }
 
 /** What the logs hold that these processes cannot have written, and at least what is `known` not to be theirs. */

@@ -6,40 +6,50 @@ import { Guard } from '../../agent/guard/guard.js';
 import { bind } from '../../agent/linux/sys.js';
 import { checkRoot } from '../../agent/tasks/check-root.js';
 import { setupOf } from '../../agent/tasks/context.js';
-import { MiB, sandbox } from '../support/sandbox.js';
+import { IS_ROOT, isAlive, MiB, type Sandbox, sandbox, until } from '../support/sandbox.js';
+import { startStep } from '../support/slurm.js';
 
 const allocate = bind('int fallocate(int, int, int64_t, int64_t)');
 const LIMIT_BYTES = 64 * MiB;
 /** A quarter of a millisecond at 4 GB a second, and a block. */
 const MOST_PAST_BYTES = 1_000_000 + 4096;
 
-/** `bytesAt` is the log's size at a time. Returns how far past its limit it was when the guard saw that, and how often it looked. */
-async function watchWriter(bytesAt: (ms: number) => number): Promise<{ pastBytes: number; ticks: number }> {
-  const box = sandbox({ task: { fileLimit: LIMIT_BYTES, onLimit: 'warn', warnAt: 'off' } });
-  box.shell('t', 'exec >stdout; echo hi; exec sleep 60');
-  await box.grownTo('t/stdout', 1);
-  const fd = fs.openSync(box.path('t/stdout'), 'r+');
+/** `step` gives `log` a size, lets the guard do what is due, and moves the clock on as far as the guard would sleep. */
+function guardOf(box: Sandbox, log: string) {
+  const fd = fs.openSync(box.path(log), 'r+');
   const config = loadConfig(box.file);
   const roots = [checkRoot({ root: config.roots[0], acts: false }).usable];
   const setup = setupOf({ config, configVersion: 0, roots, jumps: [], mode: 'enforce' });
   const reports = [];
   const ignore = () => undefined;
   const host = {
-    tell: ({ report }) => reports.push(report),
+    tell: ({ report, comment }) => (report || comment) && reports.push(report ?? comment),
     act: ignore,
     remember: ignore,
     report: ignore,
     askForPass: ignore,
     noteSilent: ignore,
   };
-  let nowMs = 0;
-  const guard = new Guard(host as never, { monotonicMs: () => nowMs, wallMs: () => Date.now() }, setup);
+  const clock = { nowMs: 0, monotonicMs: () => clock.nowMs, wallMs: () => Date.now() };
+  const guard = new Guard(host as never, clock, setup);
   onTestFinished(() => (guard.close(), fs.closeSync(fd)));
   guard.configure(setup, []);
+  const step = (bytes: number, mostMs = Infinity) => {
+    allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytes, 3 * LIMIT_BYTES))));
+    clock.nowMs += Math.min(Math.max(guard.tick(), 0.01), mostMs);
+  };
+  return { reports, clock, step };
+}
+
+/** `bytesAt` is the log's size at a time. Returns how far past its limit it was when the guard saw that, and how often it looked. */
+async function watchWriter(bytesAt: (ms: number) => number): Promise<{ pastBytes: number; ticks: number }> {
+  const box = sandbox({ task: { fileLimit: LIMIT_BYTES, onLimit: 'warn', warnAt: 'off' } });
+  box.shell('t', 'exec >stdout; echo hi; exec sleep 60');
+  await box.grownTo('t/stdout', 1);
+  const { reports, clock, step } = guardOf(box, 't/stdout');
   let ticks = 0;
   for (; reports.length === 0; ticks++) {
-    allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytesAt(nowMs), 3 * LIMIT_BYTES))));
-    nowMs += Math.max(guard.tick(), 0.01);
+    step(bytesAt(clock.nowMs));
   }
   return { pastBytes: reports[0].sizeBytes - LIMIT_BYTES, ticks };
 }
@@ -65,4 +75,39 @@ test.for([0, 0.5, 0.99])(
 test('a task that is far from its limit is looked at seldom', async () => {
   const { ticks } = await watchWriter((ms) => (ms < 1000 ? ms : 2 * LIMIT_BYTES));
   expect(ticks).toBeLessThan(200);
+});
+
+test.skipIf(!IS_ROOT)(
+  "a quiet job is not killed between inspections for another's flood in its output file",
+  async () => {
+    const box = sandbox({ layout: 'slurm', task: { fileLimit: 4 * MiB, warnAt: 'off' } });
+    box.write('', { '.tasklogs-root': '' });
+    const job = startStep(box, 'echo $$; exec sleep 60');
+    const pid = await box.pidIn(job.output);
+    const { reports, clock, step } = guardOf(box, job.output);
+    while (clock.nowMs < 150) {
+      step(clock.nowMs * 1e6, 1);
+    }
+    expect(reports).toEqual([]);
+    expect(isAlive(pid)).toBe(true);
+  },
+);
+
+test('a run that ends just short of its limit is not killed for the first line of the next', async () => {
+  const box = sandbox({ task: { fileLimit: LIMIT_BYTES, warnAt: 'off' } });
+  const first = box.shell('t', 'exec >>stdout; echo hi; exec sleep 60');
+  await box.grownTo('t/stdout', 1);
+  const { reports, clock, step } = guardOf(box, 't/stdout');
+  while (clock.nowMs * 1e6 < LIMIT_BYTES - MiB) {
+    step(clock.nowMs * 1e6, 1);
+  }
+  first.kill('SIGKILL');
+  await until(() => !isAlive(first.pid));
+  const second = box.shell('t', 'exec >>stdout; touch started; exec sleep 60');
+  await until(() => box.exists('t/started'));
+  while (clock.nowMs < 200) {
+    step(LIMIT_BYTES + 4096, 1);
+  }
+  expect(reports).toEqual([]);
+  expect(isAlive(second.pid)).toBe(true);
 });

@@ -34,7 +34,8 @@ test.for(['a bystander', '0', '1', '-1', 'the agent', "the agent's parent"])(
 test('a dead task is not called unkillable because the agent itself is writing to its log', async () => {
   const box = sandbox(LIMIT);
   using dir = Dir.open(box.write('t', { stdout: Buffer.alloc(2 * MiB, 'x') }));
-  using _notice = dir.openFile('stdout', fs.constants.O_RDWR);
+  const notice = dir.openFile('stdout', fs.constants.O_RDWR);
+  box.cleanups.push(() => notice[Symbol.dispose]());
   expect(typesOf(await box.pass())).toEqual([]);
 });
 

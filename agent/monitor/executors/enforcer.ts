@@ -3,7 +3,7 @@
  * be written, it hands to its outlet. It knows nothing of threads: its owner advances `kills` while there are any.
  */
 import { Killing } from '../../actions/kill.js';
-import { filesThatWeWrite } from '../../linux/proc.js';
+import { filesThatWeWrite, isAlive } from '../../linux/proc.js';
 import type { Cause, Kill, Notice } from '../../model/action.js';
 import { hasSameFiles } from '../../model/measurement.js';
 import type { Process } from '../../model/process.js';
@@ -16,6 +16,7 @@ import { type Baseline, type Offenders, offendersIn } from '../../tasks/offender
 import { hasWriter } from '../../tasks/open.js';
 import { ProcessTree } from '../../tasks/process-tree.js';
 import { isOpenFile } from '../../tasks/proof.js';
+import { mayShareItsLogs } from '../../tasks/runs.js';
 import { killRunningTasksOverLimit } from '../steps.js';
 import { type KillOrder, Kills } from './kills.js';
 import { afterKill, beforeKill, killText } from './notices.js';
@@ -65,7 +66,8 @@ export class Enforcer {
 
   /** Finding a tree takes as long as a flood needs for several MiB, so it is done just before the limit is reached. */
   prepare(inspection: Inspection, baseline?: Baseline): void {
-    if (isRunning(inspection) && inspection.task.settings.onLimit === 'kill' && !this.context.isRehearsing()) {
+    const isKilledAtLimit = inspection.task.settings.onLimit === 'kill' && !this.context.isRehearsing();
+    if (isRunning(inspection) && isKilledAtLimit && !mayShareItsLogs(inspection.places, inspection.claims)) {
       const { task } = inspection;
       const target = this.findTree(inspection, causeOf(task, standingOf(task, allowanceOf(task))), baseline);
       this.prepared = { target, atMs: this.context.clock.monotonicMs() };
@@ -82,7 +84,10 @@ export class Enforcer {
     }
     this.prepared = undefined;
     const { cause } = action;
-    if (cause.setting !== target.cause.setting || cause.file !== target.cause.file || target.members.length === 0) {
+    const isSameCause = cause.setting === target.cause.setting && cause.file === target.cause.file;
+    // If the run has ended meanwhile, what crossed the limit was written by the next.
+    const isSameRun = target.members.length > 0 && target.offenders.seeds.some(isAlive);
+    if (!isSameCause || !isSameRun) {
       return false;
     }
     this.signal({ ...target, cause, inspection: { ...target.inspection, task: action.task } });
