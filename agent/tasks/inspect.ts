@@ -50,7 +50,9 @@ export function inspect(context: Context, question: Question): Inspection | unde
 /** A writer that moves to a new log between the listing and the question about writers would seem to have ended. */
 function inspectUntilSure(context: Context, question: Question): Inspection | undefined {
   let found = inspectOnce(context, question);
-  for (let tries = 1; tries < MAX_TRIES && question.record?.run && found && hasEnded(found.task); tries++) {
+  // A wrong end would end a run that is known, or let one that is not off all that it has written.
+  const endMatters = (question.record?.run ?? found?.record?.left) !== undefined;
+  for (let tries = 1; tries < MAX_TRIES && endMatters && found && hasEnded(found.task); tries++) {
     const before = found;
     found = inspectOnce(context, question);
     if (found && hasSameFiles(found.measured, before.measured)) {

@@ -27,12 +27,11 @@ const settings = {
 export async function soakShaken(options) {
   const node = new SoakNode({ ...options, name: 'shaken', filesystem: 'ext4', bytes: 512 * MiB, settings });
   const checks = [];
-  const trimmed = new Set();
-  const onEvent = ({ type, path, setting }) =>
-    type === 'task.trimmed' && setting === 'minFreeSpace' && trimmed.add(path);
+  const trims = new Map();
+  const onEvent = (event) => event.type === 'task.trimmed' && trims.set(event.path, event);
   let agent = await node.startAgent(onEvent);
   await Promise.all([
-    node.repeat(() => flood(node, trimmed)),
+    node.repeat(() => flood(node, trims)),
     ...[1, 2, 3].map(() => node.repeat(() => runQuietTask(node, checks))),
     node.repeat(async () => {
       await sleep(between(500, 12_000));
@@ -87,16 +86,16 @@ function checkTail(node, task, { name, from, to }) {
   node.count('tails checked');
 }
 
-async function flood(node, trimmed) {
+async function flood(node, trims) {
   const script = oneOf(FLOODS);
   const { path, exited } = startTask(node, 'flood', `${script}; sleep 30`);
   const status = await exited;
   node.count('floods');
   // One that ended its writing while no agent ran may be trimmed for the disk's floor first, and is then within its limit.
-  if (status === 0 && trimmed.has(path)) {
+  if (status === 0 && trims.get(path)?.setting === 'minFreeSpace') {
     node.count('floods that were only trimmed');
   } else if (!KILLED.includes(status)) {
-    node.fail(`${path} ended with ${status}: ${script}`);
+    node.fail(`${path} ended with ${status}: ${script}; trimmed: ${trims.get(path)?.reason ?? 'no'}`);
   }
   await until('space to come back', () => fs.statfsSync(node.root).bavail * 4096 > FLOOD_BYTES + 160 * MiB);
   await sleep(between(1000, 5000));

@@ -1,4 +1,5 @@
 /** One view of a task, from one run to the next and while its root is away. */
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect, test, vi } from 'vitest';
 import { look } from '../../agent/linux/sys.js';
@@ -130,4 +131,30 @@ test('a writer that moves to a new log while it is being inspected has not ended
   asking.mockRestore();
   fs.closeSync(fd);
   expect([box.list('t'), tasks[0].state]).toEqual([['stdout', 'stdout.1'], 'running']);
+});
+
+test('a writer that moves to a new log just as it is first met is still one run, and pays for all that it wrote', async () => {
+  const box = sandbox({ task: { allFilesLimit: '4MiB' }, timing: { finishedAfter: '30s' } });
+  const when = (sign: string) => `until [ -e ${box.dir}/${sign} ]; do sleep 0.01; done`;
+  const writer = box.shell(
+    't',
+    `exec >1.log; head -c 3M /dev/zero; ${when('move')}; exec >2.log; ${when('write')}; head -c 2M /dev/zero; exec sleep 60`,
+  );
+  const sizeOf = (log: string) => fs.statSync(box.path('t', log), { throwIfNoEntry: false })?.size;
+  await until(() => sizeOf('1.log') === 3 * MiB);
+  const list = look.list.bind(look);
+  const listing = vi.spyOn(look, 'list').mockImplementation((fd, into) => {
+    const length = list(fd, into);
+    if (fs.readlinkSync(`/proc/self/fd/${fd}`) === box.path('t')) {
+      listing.mockRestore();
+      fs.writeFileSync(`${box.dir}/move`, '');
+      execFileSync('timeout', ['10', 'sh', '-c', `until [ -e ${box.path('t/2.log')} ]; do sleep 0.01; done`]);
+    }
+    return length;
+  });
+  await box.pass();
+  fs.writeFileSync(`${box.dir}/write`, '');
+  await until(() => sizeOf('2.log') === 2 * MiB);
+  expect(typesOf(await box.pass())).toContain('task.killed');
+  expect(await ended(writer)).toBe('SIGTERM');
 });
