@@ -7,6 +7,7 @@ import { Inotify } from '../linux/inotify.js';
 import { READABLE, silence, waitFor } from '../linux/poll.js';
 import { comeFirst } from '../linux/priority.js';
 import { messageOf } from '../text/errors.js';
+import { BurstCollector } from './collector.js';
 import type { FromGuard, GuardData, ToGuard } from './guard-thread.js';
 
 const LAST_KILLS_MS = 1000;
@@ -24,6 +25,7 @@ const host: Host = {
   askForPass: (alarm) => send({ kind: 'alarm', alarm }),
   noteSilent: (paths) => send({ kind: 'silent', paths }),
 };
+const collector = new BurstCollector();
 
 comeFirst();
 await run(startInotify());
@@ -32,8 +34,10 @@ async function run(inotify: Inotify | undefined): Promise<void> {
   let guard: Guard | undefined;
   for (;;) {
     let waitMs = guard?.tick() ?? 1000;
+    const tasks = guard?.taskCount ?? 0;
+    collector.noteTasks(tasks);
     if (waitMs >= LEISURE_MS) {
-      waitMs = Math.max(0, waitMs - (await letCollectorWork()));
+      waitMs = Math.max(0, waitMs - (await letCollectorWork(tasks)));
     }
     const [rang, hasEvents] = waitFor([bell, inotify?.fd ?? -1], READABLE, waitMs);
     Atomics.add(pulse, 0, 1);
@@ -55,8 +59,9 @@ async function run(inotify: Inotify | undefined): Promise<void> {
 }
 
 /** V8 gives back what a busy minute took only from the event loop. Returns the time that it has taken. */
-async function letCollectorWork(): Promise<number> {
+async function letCollectorWork(tasks: number): Promise<number> {
   const startMs = systemClock.monotonicMs();
+  collector.collectIfOver(tasks);
   await setImmediate();
   return systemClock.monotonicMs() - startMs;
 }

@@ -83,6 +83,10 @@ export class Guard {
     });
   }
 
+  get taskCount(): number {
+    return this.watches.size;
+  }
+
   /** What it knows of tasks stays, and so do kills in progress. */
   configure(setup: Setup, disks: readonly Disk[]): void {
     this.context.update(setup);

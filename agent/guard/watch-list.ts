@@ -48,6 +48,10 @@ export class WatchList {
       });
   }
 
+  get size(): number {
+    return this.entries.size;
+  }
+
   get nextDueMs(): number {
     return this.timetable.nextMs();
   }
