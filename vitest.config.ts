@@ -1,7 +1,11 @@
 import { defineConfig } from 'vitest/config';
 
-const suite = (name: string, include: string, exclude: string[], testTimeout: number) => ({
-  test: { name, include: [include], exclude, testTimeout, hookTimeout: testTimeout },
+/** Every start of Node would read the machine's own certificates, and tests on loopback need none. */
+const OFFLINE = { NODE_EXTRA_CA_CERTS: '' };
+const APART = ['test/cluster/**', 'test/browser/**', 'test/package/**'];
+
+const suite = (name: string, include: string, testTimeout: number, more = {}) => ({
+  test: { name, include: [include], testTimeout, hookTimeout: testTimeout, ...more },
 });
 
 /** The safety tests again, in processes from which a seccomp filter has taken the newer system calls. */
@@ -10,6 +14,7 @@ const safetyOn = (kernel: string) => ({
     name: `kernel-${kernel}`,
     include: ['test/monitor/others-directories.test.ts', 'test/monitor/killing.test.ts', 'test/actions/crash.test.ts'],
     setupFiles: [`test/linux/kernels/${kernel}.ts`],
+    env: OFFLINE,
     testTimeout: 240_000,
   },
 });
@@ -19,10 +24,10 @@ export default defineConfig({
     // Most tests wait for processes and timers, so more files than cores can run at a time.
     maxWorkers: 3,
     projects: [
-      suite('main', 'test/**/*.test.ts', ['test/cluster/**', 'test/browser/**', 'test/package/**'], 120_000),
-      suite('cluster', 'test/cluster/*.test.ts', [], 900_000),
-      suite('browser', 'test/browser/*.test.ts', [], 120_000),
-      suite('package', 'test/package/*.test.ts', [], 600_000),
+      suite('main', 'test/**/*.test.ts', 120_000, { exclude: APART, env: OFFLINE }),
+      suite('cluster', 'test/cluster/*.test.ts', 900_000),
+      suite('browser', 'test/browser/*.test.ts', 120_000),
+      suite('package', 'test/package/*.test.ts', 600_000),
       safetyOn('linux-4.18'),
       safetyOn('strict-container'),
     ],
