@@ -1,7 +1,7 @@
 // A small disk under default settings, with floods of every kind. Quiet tasks and launchers must notice nothing.
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HOUR, KiB, MiB, median, residentBytes, shell, writeFiles } from '../harness.mjs';
+import { HOUR, KiB, MiB, residentBytes, shell, writeFiles } from '../harness.mjs';
 import { EvictionJudge } from './evictions.mjs';
 import { between, numbers, oneOf, SoakNode, USERS } from './node.mjs';
 
@@ -130,12 +130,15 @@ async function ship(node) {
   held.forEach((fd) => fs.closeSync(fd));
 }
 
-/** The second quarter, after warming up, against the last. Disk workers come and go, with 15 MiB and 8 descriptors each. */
+/**
+ * The second quarter, after warming up, against the last. Disk workers come and go, with 15 MiB and 8 descriptors each,
+ * so it is the least of each quarter that a leak would raise.
+ */
 function checkForLeaks(node, samples) {
-  const quarter = (n, field) =>
-    median(samples.slice((samples.length * n) / 4, (samples.length * (n + 1)) / 4).map((sample) => sample[field]));
-  const descriptors = [1, 3].map((n) => quarter(n, 'descriptors'));
-  const mib = [1, 3].map((n) => Math.round(quarter(n, 'bytes') / MiB));
+  const quarters = [1, 3].map((n) => samples.slice((samples.length * n) / 4, (samples.length * (n + 1)) / 4));
+  const least = (field) => quarters.map((quarter) => Math.min(...quarter.map((sample) => sample[field])));
+  const descriptors = least('descriptors');
+  const mib = least('bytes').map((bytes) => Math.round(bytes / MiB));
   node.totals.descriptors = descriptors.join(' to ');
   node.totals['resident MiB'] = mib.join(' to ');
   if (descriptors[1] > descriptors[0] + 8) {
