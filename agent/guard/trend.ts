@@ -11,6 +11,8 @@ import { type Baseline, baselineOf } from '../tasks/offenders.js';
 const RATE_WINDOW_MS = 50;
 /** The baseline is the last look at which the task was this far from its limit. */
 const BASELINE_SHARE = 0.75;
+/** A thousand finished tasks may be watched, so the baseline of one with more files than this is not kept. */
+const MAX_RESTING_FILES = 16;
 
 export class Trend {
   growth: RunningTask['growth'];
@@ -35,14 +37,17 @@ export class Trend {
       this.window = undefined;
     }
     this.window ??= { atMs: nowMs, bytes, inodes };
+    const { sizeBytes, limitBytes } = standingOf(task);
+    if (isActive && sizeBytes <= limitBytes * BASELINE_SHARE && measured.parts[0]?.layout.isByConvention) {
+      this.calm = measured;
+    }
+    if (task.state === 'finished' && (this.calm?.files.length ?? 0) > MAX_RESTING_FILES) {
+      this.calm = undefined;
+    }
     if (!isActive) {
       return;
     }
 
-    const { sizeBytes, limitBytes } = standingOf(task);
-    if (sizeBytes <= limitBytes * BASELINE_SHARE && measured.parts[0]?.layout.isByConvention) {
-      this.calm = measured;
-    }
     const fileBytes = Math.ceil(task.largestLogBytes / task.attempts);
     const allFilesBytes = Math.ceil(task.sizeBytes / task.attempts);
     if (fileBytes > this.peak.fileBytes || allFilesBytes > this.peak.allFilesBytes) {

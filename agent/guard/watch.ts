@@ -109,7 +109,7 @@ export class Watch {
       descriptors: this.record?.descriptors,
       capped: true,
     });
-    if (search.hasLostLog(task, measured, written)) {
+    if (search.hasLostLog(measured, written)) {
       search.findUnlinked(task, written !== undefined, nowMs);
       return this.inspect(nowMs);
     }
@@ -196,7 +196,7 @@ export class Watch {
     const isRunning = task.state === 'running';
     this.fingerprint = fingerprint;
     this.lookedAtMs = nowMs;
-    this.search.noteLook(measured);
+    this.search.noteLook(task, measured);
     this.trend.note(task, measured, nowMs, task.state !== 'finished' || this.task?.state === 'running');
     this.task =
       isRunning && task.growth !== this.trend.growth ? Object.assign({}, task, { growth: this.trend.growth }) : task;

@@ -1,6 +1,6 @@
 /** Finds what one task's directory does not show: logs that have lost their names, and writers that are never caught. */
 import { unlinkedFiles } from '../linux/proc.js';
-import { isLog, type Measurement } from '../model/measurement.js';
+import { isLog, type Measurement, type TaskFile } from '../model/measurement.js';
 import { hasEnded, type Task } from '../model/task.js';
 import type { Context } from '../tasks/context.js';
 import { type Inspection, inspect, type Question } from '../tasks/inspect.js';
@@ -18,7 +18,9 @@ const MAX_DESCRIPTORS = 64;
 export class WriterSearch {
   /** Leads for the next inspection. */
   private descriptors: readonly string[] = [];
-  private last: Measurement | undefined;
+  /** As of the last look, if the task ran then. */
+  private files: readonly TaskFile[] = [];
+  private ownBytes = Infinity;
   private unseenWrites = 0;
   private inspectedAtMs = -Infinity;
   private searchedAtMs = -Infinity;
@@ -36,12 +38,13 @@ export class WriterSearch {
     }
   }
 
-  noteLook(measured: Measurement): void {
-    this.last = measured;
+  noteLook(task: Task, measured: Measurement): void {
+    this.files = task.state === 'running' ? measured.files : [];
+    this.ownBytes = ownBytesOf(measured);
   }
 
   /** `written` is the name that inotify has reported. */
-  hasLostLog(task: Task, { files, parts: [home], overflow }: Measurement, written: string | undefined): boolean {
+  hasLostLog({ files, parts: [home], overflow }: Measurement, written: string | undefined): boolean {
     if (overflow) {
       return false;
     }
@@ -50,7 +53,7 @@ export class WriterSearch {
         return true;
       }
     }
-    const known = task.state === 'running' ? (this.last?.files ?? []) : [];
+    const known = this.files;
     if (known.every(({ stat }, position) => stat.inode === files[position]?.stat.inode)) {
       return false;
     }
@@ -96,7 +99,7 @@ export class WriterSearch {
   private countUnseenWrite(found: Inspection | undefined, nowMs: number): void {
     if (!found || !hasEnded(found.task)) {
       this.unseenWrites = 0;
-    } else if (this.last && ownBytesOf(found.measured) > ownBytesOf(this.last)) {
+    } else if (ownBytesOf(found.measured) > this.ownBytes) {
       this.unseenWrites++;
     } else if (this.unseenWrites > INNOCENT_WRITES && nowMs - this.inspectedAtMs >= MOST_WAIT_MS) {
       this.unseenWrites = 0;

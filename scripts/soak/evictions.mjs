@@ -1,5 +1,6 @@
 // Judges each eviction from the disk itself, by the default settings: was there really no room for that task?
 import fs from 'node:fs';
+import { basename } from 'node:path';
 import { MiB } from '../harness.mjs';
 
 const RETAIN_BYTES = 16 * MiB;
@@ -8,6 +9,8 @@ const LIMIT_SHARE = 0.25;
 /** What may be taken beside the kept logs when a floor is in sight: the floor, floods' tenth, and the longest lead. */
 const RESERVED_SHARE = 0.05 + 0.1 + 1 / 3;
 const REMEMBERED_SAMPLES = 10;
+/** A task with fewer is measured at every sample, since XFS takes back what it allocated ahead without a sign. */
+const MANY_FILES = 1000;
 
 export class EvictionJudge {
   /** The paths of the tasks that are running. */
@@ -45,19 +48,22 @@ export class EvictionJudge {
         ? most('counted') + this.tenthBytes + 2 * RETAIN_BYTES > this.diskBytes * LIMIT_SHARE
         : most('kept') > this.diskBytes * (1 - RESERVED_SHARE);
     if (Date.now() - Date.parse(finishedAt) < GUARANTEE_MS || !(wasBulky || hadNoRoom)) {
-      this.node.problems.push(`${path} should have been kept: ${reason}`);
+      const large = [...this.sizes].filter(([task, { bytes }]) => bytes > RETAIN_BYTES + MiB && fs.existsSync(task));
+      const sizes = large.map(([task, { bytes }]) => `${basename(task)} ${Math.round(bytes / MiB)}`).join(', ');
+      const counted = Math.round(most('counted') / MiB);
+      this.node.problems.push(`${path} should have been kept, with ${counted} MiB counted (${sizes}): ${reason}`);
     }
   }
 
   keptOf(task) {
     const known = this.sizes.get(task);
     const stamp = this.running.has(task) ? undefined : fs.statSync(task, { throwIfNoEntry: false })?.ctimeMs;
-    if (stamp !== undefined && stamp === known?.stamp) {
+    if (stamp !== undefined && stamp === known?.stamp && known.files >= MANY_FILES) {
       return known.bytes;
     }
-    const tails = tailsOf(task);
+    const { tails, files } = tailsOf(task);
     const bytes = this.running.has(task) ? Math.min(tails, RETAIN_BYTES) : tails;
-    this.sizes.set(task, { stamp, bytes, most: Math.max(tails, known?.most ?? 0) });
+    this.sizes.set(task, { stamp, files, bytes, most: Math.max(tails, known?.most ?? 0) });
     return bytes;
   }
 }
@@ -65,8 +71,9 @@ export class EvictionJudge {
 function tailsOf(task) {
   try {
     const stats = fs.readdirSync(task).map((name) => fs.statSync(`${task}/${name}`, { throwIfNoEntry: false }));
-    return stats.reduce((sum, stat) => sum + Math.min((stat?.blocks ?? 0) * 512, RETAIN_BYTES), 0);
+    const tails = stats.reduce((sum, stat) => sum + Math.min((stat?.blocks ?? 0) * 512, RETAIN_BYTES), 0);
+    return { tails, files: stats.length };
   } catch {
-    return 0;
+    return { tails: 0, files: 0 };
   }
 }

@@ -1,5 +1,7 @@
 /** The guard by a fake clock, against a fake writer whose log grows by that clock. */
 import fs from 'node:fs';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../agent/config/load.js';
 import { Guard } from '../../agent/guard/guard.js';
@@ -38,7 +40,7 @@ function guardOf(box: Sandbox, log: string) {
     allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytes, 3 * LIMIT_BYTES))));
     clock.nowMs += Math.min(Math.max(guard.tick(), 0.01), mostMs);
   };
-  return { reports, clock, step };
+  return { guard, reports, clock, step };
 }
 
 /** `bytesAt` is the log's size at a time. Returns how far past its limit it was when the guard saw that, and how often it looked. */
@@ -110,4 +112,30 @@ test('a run that ends just short of its limit is not killed for the first line o
   }
   expect(reports).toEqual([]);
   expect(isAlive(second.pid)).toBe(true);
+});
+
+test('of a task that has finished, it keeps nothing that grows with its files', () => {
+  const box = sandbox({ timing: { finishedAfter: '0s' } });
+  box.write('other', { stdout: '' });
+  const { guard, step } = guardOf(box, 'other/stdout');
+  setFlagsFromString('--expose-gc');
+  const heapAfter = (names: string[]) => {
+    const follow = (isRunning: boolean) => {
+      const tasks = names.map((name) => ({ address: { root: box.root, parent: '', name }, isRunning, sizeBytes: 0 }));
+      guard.follow({ tasks, disks: [] } as never);
+      names.forEach(() => [step(0), step(0)]);
+    };
+    const writers = names.map((name) => {
+      box.write(name, Object.fromEntries(Array.from({ length: 3000 }, (_, n) => [`${n}.log`, ''])), 60_000);
+      return fs.openSync(box.path(name, '0.log'), 'a');
+    });
+    follow(true);
+    writers.forEach((fd) => fs.closeSync(fd));
+    follow(false);
+    expect(guard.taskCount).toBeGreaterThanOrEqual(names.length);
+    runInNewContext('gc()');
+    return process.memoryUsage().heapUsed;
+  };
+  const before = heapAfter(['a']);
+  expect(heapAfter(['a', 'b', 'c', 'd']) - before).toBeLessThan(MiB);
 });
