@@ -54,7 +54,7 @@ export function leadBytes({ disk, setting }: Pick<Shortage, 'disk' | 'setting'>,
   return comingBytes + (remedy === 'kill' ? 0 : (disk.unshownBytes ?? 0));
 }
 
-/** A task's bytes beyond one `retainSize`, from its start until it is cut. What a cut cannot drop stays excess while guaranteed. */
+/** A task's bytes beyond one `retainSize`, from its start until it is cut. What a cut cannot drop stays excess while it cannot go. */
 export function excessOf(task: Task, bytes: number, isBulky: boolean): number {
   const isUncut = task.state !== 'finished' || task.usage.some(({ surplusBytes }) => surplusBytes > 0);
   const { retainHead, retainSize } = task.settings;
@@ -150,8 +150,9 @@ function forNodeLimit(ledger: Ledger): Remedy[] {
   );
 
   // Floods count as a tenth of the limit at most, so that is all that they can displace.
+  const goesFirst = (task: Task): boolean => ledger.isEvictable(task) && !task.held && !ledger.isSpent(task, 'remove');
   const excess = (task: Task): number =>
-    excessOf(task, ledger.weight(task), task.bulkBytes > tenth && !ledger.isEvictable(task));
+    excessOf(task, ledger.weight(task), task.bulkBytes > tenth && !goesFirst(task));
   const floods = isOver() ? ledger.everyTask().filter((task) => bytesOf(task) > 0 && excess(task) > 0) : [];
   const forgiven = (): number => Math.max(0, floods.reduce((sum, task) => sum + excess(task), 0) - tenth);
   const isStillOver = (): boolean => shortage.actual - ledger.freed - forgiven() > shortage.limit;

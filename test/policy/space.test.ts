@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { DEFAULT_SETTINGS } from '../../agent/policy/settings.js';
 import { NO_SIZES } from '../../agent/policy/sizes.js';
-import { planSpace } from '../../agent/policy/space.js';
+import { type IsSpent, planSpace } from '../../agent/policy/space.js';
 
 const MiB = 2 ** 20;
 const NOW_MS = 1e12;
@@ -46,7 +46,7 @@ function taskOf({ state, held, logMiB, rotationMiB, ageMs, user, bytesPerS }, n:
   return { ...common, ...times, id: { name: `t${n}` }, who: { user }, state, held, usage, bulkBytes: rotationBytes };
 }
 
-function plan({ drafts, otherMiB, freeMiB, evict }, limits: object) {
+function plan({ drafts, otherMiB, freeMiB, evict }, limits: object, isSpent?: IsSpent) {
   const tasks = drafts.map(taskOf);
   const logBytes = sum(tasks, ({ usage }) => usage[0].bytes);
   const disk = {
@@ -68,7 +68,7 @@ function plan({ drafts, otherMiB, freeMiB, evict }, limits: object) {
     ...limits,
   };
   const resting = { usageOn: () => ({ bytes: 0, inodes: 0 }), tasks: () => [] };
-  const remedies = planSpace({ nowMs: NOW_MS, tasks, resting, disks: [disk] } as never, node as never);
+  const remedies = planSpace({ nowMs: NOW_MS, tasks, resting, disks: [disk] } as never, node as never, isSpent);
   const evictions = remedies.filter(({ action }) => action.kind === 'remove');
   return { tasks, logBytes, disk, remedies, evictions };
 }
@@ -153,4 +153,14 @@ test('a finished task whose rotations pass a tenth of the limit costs nobody whi
   };
   expect(evicted(60_000)).toEqual([]);
   expect(evicted(3_600_000)).toEqual(['t3']);
+});
+
+test.for([
+  ['is held', { held: 'held' }, undefined],
+  ['could not be removed in this pass', {}, ({ id }, kind) => id.name === 't3' && kind === 'remove'],
+] as const)('such a task costs nobody after its guarantee either, if it %s', ([, more, isSpent]) => {
+  const small = { state: 'finished', logMiB: 10, rotationMiB: 0, ageMs: 7_200_000, user: 'a' };
+  const drafts = [small, small, small, { ...small, rotationMiB: 400, ...more }];
+  const node = { drafts, otherMiB: 0, freeMiB: 1000, evict: 'oldest' };
+  expect(plan(node, { cumulativeLimit: 100 * MiB }, isSpent).evictions).toEqual([]);
 });
