@@ -50,7 +50,15 @@ async function node({ conf = {}, cleanup = false } = {}) {
 }
 
 function environmentOf(pid: number): string[] {
-  return isAlive(pid) ? fs.readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0') : [];
+  try {
+    return fs.readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0');
+  } catch (error) {
+    // The process may have ended since it was listed.
+    if (!['ENOENT', 'ESRCH'].includes(error.code)) {
+      throw error;
+    }
+    return [];
+  }
 }
 
 test('Slurm: a flooding job dies with its orphans, and `explain` and `doctor` know it', async () => {
