@@ -1,4 +1,4 @@
-/** How V8 collects garbage here. Flags that change more than sizes and counts are not safe to set while it runs. */
+/** How V8 collects garbage here. Flags that change the way it collects are not safe to set while it runs. */
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 

@@ -50,7 +50,7 @@ export function inspect(context: Context, question: Question): Inspection | unde
 /** A writer that moves to a new log between the listing and the question about writers would seem to have ended. */
 function inspectUntilSure(context: Context, question: Question): Inspection | undefined {
   let found = inspectOnce(context, question);
-  // A wrong end would end a run that is known, or let one that is not off all that it has written.
+  // After a false end the writer counts as a new run, which is not charged for what the task already holds.
   const endMatters = (question.record?.run ?? found?.record?.left) !== undefined;
   for (let tries = 1; tries < MAX_TRIES && endMatters && found && hasEnded(found.task); tries++) {
     const before = found;
