@@ -29,11 +29,15 @@ export interface CutResult {
   readonly wasRead: boolean;
 }
 
-/** Undefined if the log has changed or has a writer: the task has come back. */
+/** Undefined if the task is not as it was inspected: its log has changed or has a writer, say. */
 export function truncateLog(cut: Cut): CutResult | undefined {
   try {
     return attempt(cut);
   } catch (error) {
+    // A killed agent's last call, blocked on a frozen disk, has staged a file since the inspection.
+    if (codeOf(error) === 'EEXIST') {
+      return undefined;
+    }
     if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') {
       throw error;
     }

@@ -83,9 +83,7 @@ test('all goes on for the other disks, through a stop and a restart, while one h
   thaw();
   await until(() => !box.exists(`${roots.removal}/t`) && box.read(`${roots.cut}/t/stdout`).startsWith('[tasklogs'));
   await until(() => box.list(`${roots.cut}/t`).length === 1 && box.exists(`${newRoot}/.tasklogs-root`));
-  // A dead agent's blocked call may take the staging name first. That cut is refused, and the next pass makes it.
-  const isRefusedCut = ({ reason }) => /EEXIST.*\.tasklogs-log/.test(reason);
-  expect(third.events('agent.error').filter((event) => !isRefusedCut(event))).toEqual([]);
+  expect(third.events('agent.error')).toEqual([]);
 });
 
 test('after the thaw, nothing more that was planned is done without checking again', async (context) => {

@@ -182,3 +182,16 @@ describe('a trimmed log of an ended task, with more data than there is room to c
     expect(Math.floor(length() / MiB)).toBe(10);
   });
 });
+
+test("a file that a killed agent's last call stages during a cut only puts the cut off", async () => {
+  const box = sandbox({ task: { retainSize: 10 } });
+  box.write('t', { stdout: `${'x'.repeat(50)}\nend\n` });
+  const stageFirst = (call: string, [, name]: unknown[]) => {
+    if (call === 'create' && name === '.tasklogs-log') {
+      fs.writeFileSync(box.path('t/.tasklogs-log'), '');
+    }
+  };
+  expect(await intercepting(stageFirst, () => box.pass())).toEqual([]);
+  expect(typesOf(await box.pass())).toEqual(['logs.truncated']);
+  expect([box.read('t/stdout'), box.list('t')]).toEqual([`${marker(51)}end\n`, ['stdout']]);
+});
