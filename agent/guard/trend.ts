@@ -59,6 +59,13 @@ export class Trend {
     }
   }
 
+  /** The next growth has come about since now. */
+  noteNoGrowth(nowMs: number): void {
+    if (this.window) {
+      this.window.atMs = nowMs;
+    }
+  }
+
   /** Undefined if it has not risen since it was last taken. */
   takePeak(task: Task): Report | undefined {
     if (this.peak.isReported) {

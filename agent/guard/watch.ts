@@ -1,6 +1,6 @@
 /**
- * One task that is running, or may start to. Most looks only measure it. It is inspected when that may change who it
- * is, and always just before anything is done to it.
+ * One task that is running, or may start to. Most looks only glance at it, or measure it. It is inspected when
+ * that may change who it is, and always just before anything is done to it.
  */
 import type { Kill } from '../model/action.js';
 import type { Measurement, Place } from '../model/measurement.js';
@@ -15,6 +15,7 @@ import { measureTask } from '../tasks/task-files.js';
 import { InspectionPlan } from './inspection-plan.js';
 import { MOST_WAIT_MS, waitBeforeLookMs } from './timing.js';
 import { Trend } from './trend.js';
+import { Trickle } from './trickle.js';
 import { WriterSearch } from './writer-search.js';
 
 /** A trimmed log is to lose its holes as soon as its task ends. */
@@ -55,6 +56,8 @@ export class Watch {
   private preparedAtMs = -Infinity;
   /** When it was last dealt with for being over a limit. */
   private enforced: { atMs: number; sizeBytes: number } | undefined;
+  /** For as long as the trickle goes on, every look has this finding. */
+  private steady: { trickle: Trickle; finding: Finding } | undefined;
 
   constructor(
     private address: Address,
@@ -103,6 +106,11 @@ export class Watch {
     const { task, inspections, search } = this;
     if (!task || task.state === 'unknown' || inspections.isDue(nowMs)) {
       return this.inspect(nowMs);
+    }
+    if (this.steady?.trickle.goesOn()) {
+      this.lookedAtMs = nowMs;
+      this.trend.noteNoGrowth(nowMs);
+      return this.steady.finding;
     }
     const { measured } = measureTask(this.places, {
       logs: this.record?.logs,
@@ -203,13 +211,17 @@ export class Watch {
 
     const untilInspectionMs = this.inspections.waitMs(nowMs);
     const untilEndMs = isRunning && task.hasHoles ? TRIMMED_WAIT_MS : Infinity;
-    return {
+    const finding = {
       measured,
       hasChanged,
       waitMs: Math.min(untilLimitMs(task, measured), untilInspectionMs, untilEndMs),
       idleWaitMs: untilInspectionMs,
       needsClock: isRunning && hasUnreportedWrites(measured),
     };
+    const isNothingDue = !this.enforced && untilInspectionMs === Infinity;
+    const trickle = hasChanged && isNothingDue ? Trickle.of(this.task, measured) : undefined;
+    this.steady = trickle && { trickle, finding };
+    return finding;
   }
 }
 

@@ -2,14 +2,13 @@
 import { isHidden } from '../layouts/file-names.js';
 import { isOpen, rootOf } from '../layouts/places.js';
 import type { Entry } from '../linux/dir.js';
+import { isSettled } from '../linux/stat.js';
 import type { Layout } from '../model/layout.js';
 import { join } from '../model/task.js';
 import { mayBeCalled } from '../tasks/names.js';
 import { messageOf } from '../text/errors.js';
 import { defineJob } from './workers.js';
 
-/** A second change within one tick of the filesystem's clock leaves the ctime as it was. */
-const CTIME_TICK_MS = 2000;
 const MAX_STRANGERS = 20;
 
 export interface ListRequest {
@@ -52,11 +51,10 @@ export const listJob = defineJob('list', (context, { root, known, called }: List
       if (stats.length === 0) {
         result.gone.push(relative);
       } else if (stamp !== known.get(relative)) {
-        const isSettled = stats.every((stat) => Math.abs(Date.now() - (stat?.ctimeMs ?? 0)) > CTIME_TICK_MS);
         const mtimeMs = Math.max(...stats.map((stat) => stat?.mtimeMs ?? 0));
         result.changed.push({
           relative,
-          stamp: isSettled ? stamp : '',
+          stamp: stats.every(isSettled) ? stamp : '',
           mtimeMs,
           ...list(layouts, relative, folders, called),
         });

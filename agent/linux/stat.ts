@@ -10,6 +10,8 @@ const AT_NO_AUTOMOUNT = 0x800;
 const AT_STATX_DONT_SYNC = 0x4000;
 const STATX_BTIME = 0x800;
 const STATX_ATTR_MOUNT_ROOT = 0x2000;
+/** A second change within one tick of the filesystem's clock leaves the ctime as it was. */
+const CTIME_TICK_MS = 2000;
 const TYPES: Record<number, FileStat['type']> = { 8: 'file', 4: 'directory', 10: 'link' };
 
 const buffer = Buffer.from(new ArrayBuffer(256));
@@ -54,6 +56,11 @@ export function isSameFile(a: FileStat, b: FileStat | undefined): boolean {
 
 export function isUnchanged(a: FileStat, b: FileStat | undefined): boolean {
   return isSameFile(a, b) && a.lengthBytes === b?.lengthBytes && a.mtimeMs === b.mtimeMs;
+}
+
+/** Whether the next change is sure to show in its ctime. */
+export function isSettled(stat: FileStat | undefined): boolean {
+  return stat !== undefined && Math.abs(Date.now() - stat.ctimeMs) > CTIME_TICK_MS;
 }
 
 function decode(): FileStat {

@@ -2,46 +2,10 @@
 import fs from 'node:fs';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
-import { expect, onTestFinished, test } from 'vitest';
-import { loadConfig } from '../../agent/config/load.js';
-import { Guard } from '../../agent/guard/guard.js';
-import { bind } from '../../agent/linux/sys.js';
-import { checkRoot } from '../../agent/tasks/check-root.js';
-import { setupOf } from '../../agent/tasks/context.js';
-import { IS_ROOT, isAlive, MiB, type Sandbox, sandbox, until } from '../support/sandbox.js';
+import { expect, test } from 'vitest';
+import { IS_ROOT, isAlive, MiB, sandbox, until } from '../support/sandbox.js';
 import { startStep } from '../support/slurm.js';
-
-const allocate = bind('int fallocate(int, int, int64_t, int64_t)');
-const LIMIT_BYTES = 64 * MiB;
-/** A quarter of a millisecond at 4 GB a second, and a block. */
-const MOST_PAST_BYTES = 1_000_000 + 4096;
-
-/** `step` gives `log` a size, lets the guard do what is due, and moves the clock on as far as the guard would sleep. */
-function guardOf(box: Sandbox, log: string) {
-  const fd = fs.openSync(box.path(log), 'r+');
-  const config = loadConfig(box.file);
-  const roots = [checkRoot({ root: config.roots[0], acts: false }).usable];
-  const setup = setupOf({ config, configVersion: 0, roots, jumps: [], mode: 'enforce' });
-  const reports = [];
-  const ignore = () => undefined;
-  const host = {
-    tell: ({ report, comment }) => (report || comment) && reports.push(report ?? comment),
-    act: ignore,
-    remember: ignore,
-    report: ignore,
-    askForPass: ignore,
-    noteSilent: ignore,
-  };
-  const clock = { nowMs: 0, monotonicMs: () => clock.nowMs, wallMs: () => Date.now() };
-  const guard = new Guard(host as never, clock, setup);
-  onTestFinished(() => (guard.close(), fs.closeSync(fd)));
-  guard.configure(setup, []);
-  const step = (bytes: number, mostMs = Infinity) => {
-    allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytes, 3 * LIMIT_BYTES))));
-    clock.nowMs += Math.min(Math.max(guard.tick(), 0.01), mostMs);
-  };
-  return { guard, reports, clock, step };
-}
+import { guardOf, LIMIT_BYTES, MOST_PAST_BYTES } from './fake-clock.js';
 
 /** `bytesAt` is the log's size at a time. Returns how far past its limit it was when the guard saw that, and how often it looked. */
 async function watchWriter(bytesAt: (ms: number) => number): Promise<{ pastBytes: number; ticks: number }> {
