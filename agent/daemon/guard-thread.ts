@@ -26,7 +26,7 @@ export type FromGuard =
   | { kind: 'remember'; record: TaskRecord }
   | { kind: 'report'; report: Report }
   | { kind: 'alarm'; alarm: Alarm }
-  | { kind: 'silent'; paths: readonly string[] }
+  | { kind: 'quiet'; paths: readonly string[] }
   | { kind: 'pong' };
 
 export interface GuardData {
@@ -121,8 +121,8 @@ export class GuardThread implements GuardLink {
         return this.host.report(message.report);
       case 'alarm':
         return this.host.askForPass(message.alarm);
-      case 'silent':
-        return this.host.noteSilent(message.paths);
+      case 'quiet':
+        return this.host.noteQuiet(message.paths);
       case 'pong':
         return this.pings.shift()?.();
     }

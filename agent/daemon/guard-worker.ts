@@ -23,7 +23,7 @@ const host: Host = {
   remember: (record) => send({ kind: 'remember', record }),
   report: (report) => send({ kind: 'report', report }),
   askForPass: (alarm) => send({ kind: 'alarm', alarm }),
-  noteSilent: (paths) => send({ kind: 'silent', paths }),
+  noteQuiet: (paths) => send({ kind: 'quiet', paths }),
 };
 const collector = new BurstCollector();
 

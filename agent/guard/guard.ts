@@ -67,7 +67,7 @@ export class Guard {
         resized: (before, after) => this.space.noteChange(before, after),
         complain: (reason, about) => this.complain(reason, about),
         report: (report) => host.report(report),
-        noteSilent: (paths) => host.noteSilent(paths),
+        noteQuiet: (paths) => host.noteQuiet(paths),
       },
       inotify,
     );
@@ -121,7 +121,7 @@ export class Guard {
       watches.follow(followed, followed.isRunning ? 0 : position * LEAST_WAIT_MS);
     }
     watches.keepOnly((path) => wanted.has(path) || this.dormant.has(path) || this.enforcer.kills.has(path));
-    watches.tellSilent();
+    watches.tellQuiet();
     if (watches.directories?.isBlind) {
       watches.directories.watchParents(context.openLayouts);
     }

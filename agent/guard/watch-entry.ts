@@ -11,6 +11,10 @@ export interface WatchEntry {
   waitMs: number;
   /** The name that inotify has reported since the last look. */
   written?: string;
+  /** Its task's size, as the last pass knew it. */
+  passBytes?: number;
+  /** How many passes in a row have been let off inspecting it. */
+  missedPasses: number;
   /** Its task has been killed, and has not run since. */
   isDead: boolean;
 }

@@ -9,18 +9,18 @@ import type { Followed, GuardHost } from '../monitor/guard-link.js';
 import { messageOf } from '../text/errors.js';
 import { DirectoryWatcher } from './directory-watcher.js';
 import { hasItsProcess } from './inspection-plan.js';
+import { QuietTasks } from './quiet-tasks.js';
 import { LEAST_WAIT_MS, MOST_WAIT_MS, Timetable } from './timing.js';
 import { type Finding, type Tools, Watch } from './watch.js';
 import { urgencyOf, type WatchEntry } from './watch-entry.js';
 
 /** A pass may have listed the roots before a task arrived, so its word does not drop a task this new. */
 const KEEP_NEW_MS = 15_000;
-const SILENT_AFTER_MS = 5000;
 /** A worker holds a lease on a log for about this long. */
 const LEASE_MS = 5;
 export const SLOWER = 'The guard looks by the clock instead, which is slower';
 
-export interface Listener extends Pick<GuardHost, 'report' | 'noteSilent'> {
+export interface Listener extends Pick<GuardHost, 'report' | 'noteQuiet'> {
   /** `before` is undefined for a task that has only just been made, and `after` for one that is gone. */
   resized(before: Task | undefined, after: Task | undefined): void;
   complain(reason: string, about?: { path?: string }): void;
@@ -31,7 +31,7 @@ export class WatchList {
   /** By path: the records of an earlier agent's running tasks. */
   recalled = new Map<string, TaskRecord>();
   private readonly entries = new Map<string, WatchEntry>();
-  private silent = new Set<string>();
+  private readonly quiet = new QuietTasks((paths) => this.listener.noteQuiet(paths));
   private readonly timetable = new Timetable<WatchEntry>();
 
   constructor(
@@ -93,12 +93,13 @@ export class WatchList {
   follow({ address, record, isRunning, sizeBytes }: Followed, waitMs: number): void {
     const entry = this.entryOf(address, -Infinity);
     const { watch } = entry;
+    entry.passBytes = sizeBytes;
     const hasNewRecord = watch.offer(record);
     const hasNewFiles = watch.extend(address);
     if (hasNewRecord || hasNewFiles || (watch.task?.state === 'running') !== isRunning) {
       watch.inspections.ask();
       this.schedule(entry, waitMs);
-    } else if (watch.task?.sizeBytes !== sizeBytes) {
+    } else if (watch.task?.sizeBytes !== sizeBytes && !watch.isTrickling) {
       this.schedule(entry, waitMs);
     }
   }
@@ -116,14 +117,8 @@ export class WatchList {
     }
   }
 
-  /** Passes need not inspect these, which is most of their cost on a quiet node. */
-  tellSilent(): void {
-    const isSilent = ({ watch: { path, task }, activeAtMs }: WatchEntry): boolean =>
-      task?.state === 'running' &&
-      this.nowMs() - activeAtMs > SILENT_AFTER_MS &&
-      this.directories?.isArmed(path) === true;
-    this.silent = new Set([...this.entries.values()].filter(isSilent).map(({ watch }) => watch.path));
-    this.listener.noteSilent([...this.silent]);
+  tellQuiet(): void {
+    this.quiet.choose(this.entries.values(), (path) => this.directories?.isArmed(path) === true, this.nowMs());
   }
 
   inspectSoon(path: string): void {
@@ -152,6 +147,7 @@ export class WatchList {
   lookAtDue(untilMs: number): void {
     for (const entry of this.timetable.dueBy(this.nowMs(), urgencyOf)) {
       this.look(entry);
+      this.quiet.review(entry);
       if (this.nowMs() > untilMs) {
         return;
       }
@@ -194,9 +190,6 @@ export class WatchList {
     const before = watch.task;
     this.timetable.delete(entry);
     entry.written = undefined;
-    if (this.silent.delete(watch.path)) {
-      this.listener.noteSilent([...this.silent]);
-    }
     if (this.tools.enforcer.kills.has(watch.path)) {
       return;
     }
@@ -274,6 +267,7 @@ export class WatchList {
       watch: new Watch(address, this.recalled.get(path), this.tools),
       activeAtMs,
       waitMs: 0,
+      missedPasses: 0,
       isDead: false,
     };
     this.entries.set(path, entry);

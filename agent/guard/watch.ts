@@ -68,6 +68,10 @@ export class Watch {
     this.search = new WriterSearch(tools.context);
   }
 
+  get isTrickling(): boolean {
+    return this.steady !== undefined;
+  }
+
   /** Takes in files, attempts and descriptors that someone else has found. True if a file or attempt is new. */
   extend({ members = [] }: Address, descriptors: readonly string[] = []): boolean {
     this.search.addLeads(descriptors);

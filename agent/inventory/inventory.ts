@@ -42,8 +42,8 @@ export class Inventory {
   readonly cache = new TaskCache();
   readonly holds: Holds;
   readonly lister: Lister;
-  /** The paths of the running tasks that the guard knows not to have written. */
-  silent: ReadonlySet<string> = new Set();
+  /** The paths of the running tasks that the guard knows to have written little or nothing. */
+  quiet: ReadonlySet<string> = new Set();
   private readonly updater: Updater;
   private traces = new Map<string, Trace>();
   private auditing: Iterator<[Folder, string], undefined> = [].values();
@@ -150,7 +150,7 @@ export class Inventory {
 
   private isAsItWas(task: Task): boolean {
     const path = pathOf(task.id);
-    const [first] = task.state === 'running' && this.silent.has(path) ? task.processes : [];
+    const [first] = task.state === 'running' && this.quiet.has(path) ? task.processes : [];
     return first !== undefined && this.traces.get(path)?.pids.includes(first.pid) === true;
   }
 

@@ -31,8 +31,8 @@ export function hostForGuard(
       }
     },
     remember: (record) => agent.memory.records.merge(record),
-    noteSilent: (paths) => {
-      agent.inventory.silent = new Set(paths);
+    noteQuiet: (paths) => {
+      agent.inventory.quiet = new Set(paths);
     },
     report,
     askForPass,

@@ -44,8 +44,8 @@ export interface GuardHost {
   remember(record: TaskRecord): void;
   report(report: Report): void;
   askForPass(alarm: Alarm): void;
-  /** The paths of all running tasks that have not written lately. They are told again when the guard next looks at one. */
-  noteSilent(paths: readonly string[]): void;
+  /** The paths of all running tasks that have written little or nothing lately. They are told again if that changes. */
+  noteQuiet(paths: readonly string[]): void;
 }
 
 /** What the passes may ask of the guard. */

@@ -20,6 +20,7 @@ export function guardOf(box: Sandbox, log: string) {
   const roots = [checkRoot({ root: config.roots[0], acts: false }).usable];
   const setup = setupOf({ config, configVersion: 0, roots, jumps: [], mode: 'enforce' });
   const reports = [];
+  const quiet = [];
   const ignore = () => undefined;
   const host = {
     tell: ({ report, comment }) => (report || comment) && reports.push(report ?? comment),
@@ -27,7 +28,7 @@ export function guardOf(box: Sandbox, log: string) {
     remember: ignore,
     report: ignore,
     askForPass: ignore,
-    noteSilent: ignore,
+    noteQuiet: (paths) => quiet.splice(0, Infinity, ...paths),
   };
   const clock = { nowMs: 0, monotonicMs: () => clock.nowMs, wallMs: () => Date.now() };
   const guard = new Guard(host as never, clock, setup);
@@ -37,5 +38,5 @@ export function guardOf(box: Sandbox, log: string) {
     allocate(fd, 0, 0, Math.max(3, Math.floor(Math.min(bytes, 3 * LIMIT_BYTES))));
     clock.nowMs += Math.min(Math.max(guard.tick(), 0.01), mostMs);
   };
-  return { guard, reports, clock, step };
+  return { guard, reports, quiet, clock, step };
 }

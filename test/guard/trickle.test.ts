@@ -12,7 +12,7 @@ async function tricklingTask(fileLimit = LIMIT_BYTES) {
   // Its directory's ctime counts only once that is a while ago.
   vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 5000 });
   onTestFinished(() => void vi.useRealTimers());
-  const { reports, clock, step } = guardOf(box, 't/stdout');
+  const { guard, reports, quiet, clock, step } = guardOf(box, 't/stdout');
   let bytes = 3;
   const trickle = (untilMs: number, eachTime = () => undefined) => {
     while (clock.nowMs < untilMs && reports.length === 0) {
@@ -21,7 +21,9 @@ async function tricklingTask(fileLimit = LIMIT_BYTES) {
     }
   };
   trickle(3000);
-  return { box, reports, clock, trickle };
+  const task = { address: { root: box.root, parent: '', name: 't' }, isRunning: true, sizeBytes: 4096 };
+  const pass = () => guard.follow({ tasks: [task], disks: [] } as never);
+  return { box, reports, quiet, clock, trickle, pass };
 }
 
 test('a task that writes a line now and then is not listed at every look', async () => {
@@ -57,4 +59,15 @@ test('a limit in the middle of a block is met to the byte', async () => {
   const { reports, trickle } = await tricklingTask(14_000);
   trickle(60_000);
   expect(reports[0].sizeBytes).toBeLessThan(14_005);
+});
+
+test('passes inspect a task that trickles only every sixth time, until it writes more', async () => {
+  const { box, quiet, clock, trickle, pass } = await tricklingTask();
+  const quietAfterPass = () => (pass(), quiet.length);
+  expect(Array.from({ length: 7 }, quietAfterPass)).toEqual([1, 1, 1, 1, 1, 0, 1]);
+  fs.appendFileSync(box.path('t/stderr'), 'x'.repeat(100_000));
+  trickle(clock.nowMs + 20);
+  expect(quiet).toEqual([]);
+  trickle(clock.nowMs + 200);
+  expect(quietAfterPass()).toBe(0);
 });
