@@ -36,7 +36,7 @@ export async function logsSection(survey: Survey, match: Match, query: Query): P
 <div class="reader">
 <div class="controls">
 <form id="search" method="dialog" role="search" autocomplete="off">
-<input type="search" name="text" aria-label="Search the whole log" placeholder="Search the whole log" maxlength="256" required>
+<input type="search" name="text" aria-label="Search the whole log" placeholder="Find in log" maxlength="256" required>
 <label><input type="checkbox" name="matchCase"> Match case</label><button>Search</button>
 </form>
 <label><input id="follow" type="checkbox" autocomplete="off"> Follow</label>

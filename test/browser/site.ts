@@ -5,7 +5,7 @@ import { disk } from '../support/disks.js';
 import { type Sandbox, sandbox, until } from '../support/sandbox.js';
 
 export const PHONE = { width: 375, height: 700 };
-const DESKTOP = { width: 1280, height: 900 };
+export const DESKTOP = { width: 1280, height: 900 };
 
 let browser: Browser;
 beforeAll(async () => {

@@ -14,10 +14,14 @@ export class LogPane {
   #place = {};
   #unfinished = { json: undefined, box: element('div') };
 
-  constructor(box) {
+  /** `onResize` is called once the reader's place has been restored. */
+  constructor(box, onResize) {
     this.box = box;
     box.addEventListener('scroll', () => this.#notePlace());
-    new ResizeObserver(() => this.#restorePlace()).observe(box);
+    new ResizeObserver(() => {
+      this.#restorePlace();
+      onResize();
+    }).observe(box);
   }
 
   get first() {

@@ -28,7 +28,7 @@ export function startViewer() {
 }
 
 class Viewer {
-  pane = new LogPane(byId('log'));
+  pane = new LogPane(byId('log'), () => this.status && this.settle());
   follow = byId('follow');
   /** The place to open next: `{ end }`, `{ line, bookmark }` or `{ from }`. */
   wanted;
