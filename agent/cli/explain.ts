@@ -1,5 +1,6 @@
 import { loadConfig } from '../config/load.js';
 import { pathOf, type Task } from '../model/task.js';
+import { directoriesOf } from '../reports/directories.js';
 import { type Explanation, explainGone, explainTask, factsOf } from '../reports/explain.js';
 import type { ProcessUsage } from '../reports/process-usage.js';
 import { storyCalled } from '../reports/story.js';
@@ -18,7 +19,9 @@ export async function explain(name: string, options: CommonOptions): Promise<voi
   if (!found) {
     throw new Error(`there is no task called ${name}, on disk or in the journal`);
   }
-  const explanation = { ...found, ...(match && (await usageOf(surveyed, match.task))) };
+  const usage = match && (await usageOf(surveyed, match.task));
+  const directories = match && (await directoriesOf(surveyed.agent, match.task.id));
+  const explanation = { ...found, ...usage, directories };
   if (options.json) {
     printJson(explanation);
   } else {

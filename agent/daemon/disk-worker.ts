@@ -8,6 +8,7 @@ import { systemClock } from '../linux/clock.js';
 import { setUrgency } from '../linux/priority.js';
 import { look, sys } from '../linux/sys.js';
 import { actJob, noticeJob, removeParentsJob, spaceJob } from '../monitor/executors/jobs.js';
+import { directoriesJob } from '../reports/directories.js';
 import { LOG_JOBS } from '../reports/log-jobs.js';
 import { Context } from '../tasks/context.js';
 import { messageOf } from '../text/errors.js';
@@ -25,6 +26,7 @@ const JOBS: Job<never, unknown>[] = [
   noticeJob,
   removeParentsJob,
   spaceJob,
+  directoriesJob,
   ...LOG_JOBS,
 ];
 

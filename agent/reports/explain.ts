@@ -16,6 +16,8 @@ export interface Explanation extends Partial<Omit<TaskReport, 'state'>> {
   task: string;
   state: Task['state'] | 'gone';
   summary: string;
+  /** For a task on several disks: where it is, the fullest first. */
+  directories?: string[];
   settings: { name: string; value: string; source: string }[];
   /** What the job asked for and did not get. */
   refusals: string[];
@@ -56,6 +58,7 @@ export function explainGone(config: Config, events: AgentEvent[]): Explanation |
 /** Labels and values, for people. */
 export function factsOf(report: Explanation): [string, string][] {
   const { state, sealed = false, held, sizeBytes = 0, limitBytes, cpuPercent, memoryBytes = 0, attempts = 1 } = report;
+  const [path = report.path, ...otherPaths] = report.directories ?? [];
   const time = (iso: string | undefined): string | undefined => iso && formatTime(Date.parse(iso));
   const afterEnd = (setting: string): string | undefined =>
     state === 'running' && !report.watchOnly
@@ -65,7 +68,8 @@ export function factsOf(report: Explanation): [string, string][] {
     State: describeState({ state, sealed, held }),
     User: report.user,
     Job: report.job,
-    Path: report.path,
+    Path: path,
+    'Also in': otherPaths.join(', '),
     Attempts: attempts > 1 ? `${attempts}, in one JVM` : undefined,
     Size: limitBytes === undefined ? undefined : `${formatBytes(sizeBytes)}; the limit is ${formatBytes(limitBytes)}`,
     Processes: cpuPercent === undefined ? undefined : `${cpuPercent}% CPU, ${formatBytes(memoryBytes)}`,

@@ -113,11 +113,17 @@ export function whyLeft(task: Task, config: Config, nowMs: number, hasLost = fal
   }
   const isAuto = config.roots.some(({ path, seal }) => path === task.id.root && seal === 'auto');
   const unsealed = task.canComeBack && !task.sealed && isAuto ? '; it could come back, so it is not sealed' : '';
-  const logs =
-    task.largestLogBytes === 0
-      ? ' and no file of it is a log with anything in it'
-      : ' and its logs are within retainSize';
-  return `it finished ${age} ago${hasLost ? '' : logs}${unsealed}; ${expiry}`;
+  const logs = hasLost ? '' : ` and ${whyUncut(task)}`;
+  return `it finished ${age} ago${logs}${unsealed}; ${expiry}`;
+}
+
+function whyUncut({ largestLogBytes, settings }: Task): string {
+  if (largestLogBytes === 0) {
+    return 'no file of it is a log with anything in it';
+  }
+  return settings.retainSize === Infinity
+    ? 'retainSize is off, so its logs are not cut'
+    : 'its logs are within retainSize';
 }
 
 function describeRunning(task: RunningTask): string {

@@ -2,6 +2,7 @@ import { html } from 'hono/html';
 import { readJournal } from '../events/journal.js';
 import type { AgentEvent } from '../model/event.js';
 import { pathOf, type Task } from '../model/task.js';
+import { directoriesOf } from '../reports/directories.js';
 import { type Explanation, explainGone, explainTask, factsOf } from '../reports/explain.js';
 import { processUsage } from '../reports/process-usage.js';
 import { storyCalled, storyOf } from '../reports/story.js';
@@ -30,6 +31,7 @@ export async function taskPage(survey: PassedSurvey, { journal, recent }: Source
     : await explainAbsent(survey, journal, query);
   await recent.recall(survey.config.stateDir);
   const usage = match && (await processUsage(survey.agent.workers, [match.task])).get(pathOf(match.task.id));
+  const directories = match && (await directoriesOf(survey.agent, match.task.id));
   const settings = explanation.settings.map(({ name, value, source }) => ({ key: name, cells: [name, value, source] }));
   const name = match && match.task.attempts > 1 ? match.attempt : explanation.task;
   const whose = [explanation.user && `user ${explanation.user}`, explanation.job && `job ${explanation.job}`];
@@ -44,7 +46,7 @@ export async function taskPage(survey: PassedSurvey, { journal, recent }: Source
 ${match && (await logsSection(survey, match, query))}
 <section id="events" data-live><h2>What was done to it</h2>${eventTable(explanation.events.toReversed().map(rowOf), true)}</section>
 <div id="details" class="cards" data-live>
-<section><h2>The task</h2>${facts(factsOf({ ...explanation, ...usage }))}</section>
+<section><h2>The task</h2>${facts(factsOf({ ...explanation, ...usage, directories }))}</section>
 <section><h2>Settings</h2>${table('Settings', SETTING_COLUMNS, settings)}</section>
 </div>`,
     survey.nowMs - survey.passedAtMs,

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { APPLICATION, container } from '../support/layouts.js';
 import { DAY, HOUR, KiB, lines, MiB, until } from '../support/sandbox.js';
-import { look, node, open, PHONE, soon, twoDisks } from './site.js';
+import { DESKTOP, look, node, open, PHONE, soon, twoDisks } from './site.js';
 
 const NESTED = { root: { pattern: '{user}/{job}/{task}', seal: 'always' } };
 const FLOOD = 'exec >stdout; yes; exec sleep 60';
@@ -64,6 +64,13 @@ test("on YARN's two disks a kill stays in view after 66 evictions, with its peak
   await look(page, 'two-disks');
   await page.locator('#events tr', { hasText: 'task.killed' }).getByRole('link').click();
   expect(await text('#headline')).toMatch(/was killed at .*fileLimit/);
+  expect(await text('#details')).toContain(`${second}/${APPLICATION}/${container(1)}`);
+  await soon(() => text('#position')).toMatch(/^At the end/);
+  const hiddenBelow = () => page.locator('#log').evaluate((log) => log.scrollHeight - log.scrollTop - log.clientHeight);
+  for (const size of [PHONE, DESKTOP]) {
+    await page.setViewportSize(size);
+    await soon(hiddenBelow).toBeLessThan(2);
+  }
   await look(page, 'killed');
 
   await page.goBack();

@@ -156,6 +156,7 @@ test('colours, progress bars and long lines are shown as a terminal would, and a
   expect(await colourOf('still red')).toBe('rgb(255, 123, 114)');
   expect(await colourOf('orange')).toBe('rgb(255, 135, 0)');
   expect(await text('h1')).toBe(name);
+  expect(await text('#headline')).toContain('retainSize is off, so its logs are not cut');
   await look(page, 'colours');
   await page.getByRole('button', { name: '2 MiB more' }).click();
   await soon(async () => (await rows())[4].length).toBeGreaterThan(128 * KiB);

@@ -104,3 +104,12 @@ test("an executor's jars and data are not counted, cut, sealed or removed", asyn
     box.mode(APP, '0/result.log') & 0o200,
   ]).toEqual([2 * MiB, lines(100), 0o200]);
 });
+
+test("`explain` gives the directory that holds a container's logs first", () => {
+  const box = sandbox();
+  box.configure({ roots: ['logs', 'logs2'].map((path) => ({ path, layout: 'yarn', localDirs: ['local'] })) });
+  box.write('../local');
+  const empty = box.write(FOLDER);
+  const full = box.write(`../logs2/${FOLDER}`, { syslog: 'x\n' });
+  expect(box.cli(['explain', container(1)]).stdout).toMatch(new RegExp(`Path +${full}\nAlso in +${empty}\n`));
+});
