@@ -16,8 +16,8 @@ export class QuietTasks {
     this.quiet = new Map();
     for (const entry of entries) {
       const { path, task, isTrickling } = entry.watch;
-      const mayTrickleOn = isTrickling && isKnownToPass(entry) && entry.missedPasses < MOST_BEHIND.passes;
-      entry.missedPasses = mayTrickleOn ? entry.missedPasses + 1 : 0;
+      const mayTrickleOn = isTrickling && isNearPassSize(entry) && entry.skippedPasses < MOST_BEHIND.passes;
+      entry.skippedPasses = mayTrickleOn ? entry.skippedPasses + 1 : 0;
       if (mayTrickleOn) {
         this.quiet.set(path, 'trickling');
       } else if (task?.state === 'running' && nowMs - entry.activeAtMs > SILENT_AFTER_MS && isArmed(path)) {
@@ -30,13 +30,27 @@ export class QuietTasks {
   /** After each look. A silent task is looked at only when something has happened to it. */
   review(entry: WatchEntry): void {
     const { path } = entry.watch;
-    const isStillQuiet = this.quiet.get(path) === 'trickling' && isKnownToPass(entry);
-    if (!isStillQuiet && this.quiet.delete(path)) {
+    if (this.quiet.get(path) !== 'trickling' || !isNearPassSize(entry)) {
+      this.remove(path);
+    }
+  }
+
+  /** A new process may bring a log, or a limit, that only an inspection finds. */
+  noteNewProcess(entry: WatchEntry): void {
+    entry.skippedPasses = MOST_BEHIND.passes;
+    this.remove(entry.watch.path);
+  }
+
+  private remove(path: string): void {
+    if (this.quiet.delete(path)) {
       this.tell([...this.quiet.keys()]);
     }
   }
 }
 
-function isKnownToPass({ watch: { task }, passBytes }: WatchEntry): boolean {
-  return task?.state === 'running' && Math.abs(task.sizeBytes - (passBytes ?? -Infinity)) <= MOST_BEHIND.bytes;
+function isNearPassSize({ watch: { task }, passBytes }: WatchEntry): boolean {
+  if (task?.state !== 'running' || passBytes === undefined) {
+    return false;
+  }
+  return Math.abs(task.sizeBytes - passBytes) <= MOST_BEHIND.bytes;
 }

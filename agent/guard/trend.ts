@@ -27,7 +27,7 @@ export class Trend {
   /** `isActive` is false for a task that is only watched in case it comes back. */
   note(task: Task, measured: Measurement, nowMs: number, isActive: boolean): void {
     const bytes = bytesOf(task);
-    const inodes = task.usage.reduce((sum, usage) => sum + usage.inodes, 0);
+    const inodes = inodesOf(task);
     const seconds = (nowMs - (this.window?.atMs ?? nowMs)) / 1000;
     if (this.window && seconds * 1000 >= RATE_WINDOW_MS) {
       // A trim within the window hides the growth, which has not stopped for that.
@@ -59,8 +59,15 @@ export class Trend {
     }
   }
 
-  /** The next growth has come about since now. */
-  noteNoGrowth(nowMs: number): void {
+  /** Whether its growth is 0, with no space taken since that was worked out. */
+  isLevel(task: Task): boolean {
+    const { growth, window } = this;
+    const wasLevel = growth?.bytesPerS === 0 && growth.inodesPerS === 0;
+    return wasLevel && window?.bytes === bytesOf(task) && window.inodes === inodesOf(task);
+  }
+
+  /** A level task is still level. A flood that starts next must not have its rate spread over the time until now. */
+  noteStillLevel(nowMs: number): void {
     if (this.window) {
       this.window.atMs = nowMs;
     }
@@ -84,4 +91,8 @@ export class Trend {
       reason: 'the most that it has held',
     };
   }
+}
+
+function inodesOf({ usage }: Task): number {
+  return usage.reduce((sum, { inodes }) => sum + inodes, 0);
 }

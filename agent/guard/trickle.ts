@@ -6,7 +6,7 @@ import { enterTask, rootOf } from '../layouts/places.js';
 import type { Dir } from '../linux/dir.js';
 import { isSameFile, isSettled } from '../linux/stat.js';
 import type { FileStat } from '../model/file.js';
-import type { Measurement, Part } from '../model/measurement.js';
+import type { Measurement, Part, Place } from '../model/measurement.js';
 import type { Task } from '../model/task.js';
 import { BLOCK_BYTES } from '../policy/sizes.js';
 
@@ -22,20 +22,24 @@ export class Trickle {
   }
 
   /** Undefined if a glance could miss something that matters. */
-  static of(task: Task, measured: Measurement): Trickle | undefined {
+  static of(task: Task, places: readonly Place[], measured: Measurement): Trickle | undefined {
     const [part] = measured.parts;
-    return part && isCalm(task, measured) && showsEveryFile(part, measured) ? new Trickle(part, measured) : undefined;
+    const isEnough = part && places.length === 1 && isFarFromLimits(task, measured) && showsEveryFile(part, measured);
+    return isEnough ? new Trickle(part, measured) : undefined;
   }
 
   /** True if the task has written since the last glance, and only within the blocks that it had begun. */
-  goesOn(): boolean {
+  glance(): boolean {
     const { layout, parent } = this.part;
     const isAtTop = layout.shape === 'files' && !parent;
     using entered = isAtTop ? undefined : enterTask(this.part);
     const dir = isAtTop ? rootOf(layout) : entered;
-    const beforeBytes = this.lengthBytes;
-    this.lengthBytes = dir && this.hasSameEntries(dir) ? this.lengthWithinBlocks(dir) : 0;
-    return this.lengthBytes > beforeBytes;
+    const lengthBytes = dir && this.hasSameEntries(dir) ? this.lengthWithinBlocks(dir) : undefined;
+    if (lengthBytes === undefined || lengthBytes <= this.lengthBytes) {
+      return false;
+    }
+    this.lengthBytes = lengthBytes;
+    return true;
   }
 
   /** In a directory that tasks share, the guard is told of a task's new files. */
@@ -48,13 +52,13 @@ export class Trickle {
     return isSameFile(now, home) && now.ctimeMs === home?.ctimeMs;
   }
 
-  /** 0 if a file has done more than add to its last block. */
-  private lengthWithinBlocks(dir: Dir): number {
+  /** Undefined if a file has done more than add to its last block. */
+  private lengthWithinBlocks(dir: Dir): number | undefined {
     let lengthBytes = 0;
     for (const { name, stat } of this.measured.files) {
       const now = dir.stat(name);
       if (!now || !isSameFile(stat, now) || !hasSameBlocks(stat, now)) {
-        return 0;
+        return undefined;
       }
       lengthBytes += now.lengthBytes;
     }
@@ -62,20 +66,19 @@ export class Trickle {
   }
 }
 
-/** Its writer is known, it has stopped taking space, and with its last blocks full it would not even be warned. */
-function isCalm(task: Task, { files }: Measurement): boolean {
+/** Its writer is known, and with its last blocks full it would not even be warned. */
+function isFarFromLimits(task: Task, { files }: Measurement): boolean {
   if (task.state !== 'running' || task.processes.length === 0 || task.hasHoles) {
     return false;
   }
   const { fileLimit, allFilesLimit, warnAt } = task.settings;
   const warningBytes = Math.min(fileLimit, allFilesLimit) * Math.min(warnAt, 1);
-  const isGrowing = task.growth?.bytesPerS !== 0 || task.growth.inodesPerS !== 0;
-  return !isGrowing && task.sizeBytes + files.length * BLOCK_BYTES < warningBytes;
+  return task.sizeBytes + files.length * BLOCK_BYTES < warningBytes;
 }
 
 /** All of its files are in one directory, and none can come without the glance seeing that. */
-function showsEveryFile(part: Part, { parts, folders, files, home, overflow }: Measurement): boolean {
-  if (parts.length > 1 || folders.length > 1 || overflow || files.some(({ descriptor }) => descriptor)) {
+function showsEveryFile(part: Part, { folders, files, home, overflow }: Measurement): boolean {
+  if (folders.length > 1 || overflow || files.some(({ descriptor }) => descriptor)) {
     return false;
   }
   return part.layout.shape === 'files' ? files.length === part.files?.length : isSettled(home);

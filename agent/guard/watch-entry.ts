@@ -14,7 +14,7 @@ export interface WatchEntry {
   /** Its task's size, as the last pass knew it. */
   passBytes?: number;
   /** How many passes in a row have been let off inspecting it. */
-  missedPasses: number;
+  skippedPasses: number;
   /** Its task has been killed, and has not run since. */
   isDead: boolean;
 }

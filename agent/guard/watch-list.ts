@@ -82,7 +82,9 @@ export class WatchList {
 
   /** A new process leads to it. A task that starts a hundred commands a second is not inspected for each. */
   trace(address: Address, descriptors: readonly string[]): void {
-    const { watch } = this.entryOf(address);
+    const entry = this.entryOf(address);
+    const { watch } = entry;
+    this.quiet.noteNewProcess(entry);
     const hasNewFiles = watch.extend(address, descriptors);
     if (hasNewFiles || !watch.inspections.isRecent(this.nowMs()) || !hasItsProcess(watch.task)) {
       this.inspectSoon(watch.path);
@@ -164,7 +166,9 @@ export class WatchList {
   }
 
   kill(action: Kill): void {
-    this.look(this.entryOf(action.task.id), action);
+    const entry = this.entryOf(action.task.id);
+    this.look(entry, action);
+    this.quiet.review(entry);
   }
 
   private reportPeak(path: string): void {
@@ -267,7 +271,7 @@ export class WatchList {
       watch: new Watch(address, this.recalled.get(path), this.tools),
       activeAtMs,
       waitMs: 0,
-      missedPasses: 0,
+      skippedPasses: 0,
       isDead: false,
     };
     this.entries.set(path, entry);

@@ -57,7 +57,7 @@ export class Watch {
   /** When it was last dealt with for being over a limit. */
   private enforced: { atMs: number; sizeBytes: number } | undefined;
   /** For as long as the trickle goes on, every look has this finding. */
-  private steady: { trickle: Trickle; finding: Finding } | undefined;
+  private trickling: { trickle: Trickle; finding: Finding } | undefined;
 
   constructor(
     private address: Address,
@@ -69,7 +69,7 @@ export class Watch {
   }
 
   get isTrickling(): boolean {
-    return this.steady !== undefined;
+    return this.trickling !== undefined;
   }
 
   /** Takes in files, attempts and descriptors that someone else has found. True if a file or attempt is new. */
@@ -111,10 +111,10 @@ export class Watch {
     if (!task || task.state === 'unknown' || inspections.isDue(nowMs)) {
       return this.inspect(nowMs);
     }
-    if (this.steady?.trickle.goesOn()) {
+    if (this.trickling?.trickle.glance()) {
       this.lookedAtMs = nowMs;
-      this.trend.noteNoGrowth(nowMs);
-      return this.steady.finding;
+      this.trend.noteStillLevel(nowMs);
+      return this.trickling.finding;
     }
     const { measured } = measureTask(this.places, {
       logs: this.record?.logs,
@@ -223,8 +223,9 @@ export class Watch {
       needsClock: isRunning && hasUnreportedWrites(measured),
     };
     const isNothingDue = !this.enforced && untilInspectionMs === Infinity;
-    const trickle = hasChanged && isNothingDue ? Trickle.of(this.task, measured) : undefined;
-    this.steady = trickle && { trickle, finding };
+    const mayTrickle = hasChanged && isNothingDue && this.trend.isLevel(task);
+    const trickle = mayTrickle ? Trickle.of(task, this.places, measured) : undefined;
+    this.trickling = trickle && { trickle, finding };
     return finding;
   }
 }

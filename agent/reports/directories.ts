@@ -10,9 +10,11 @@ export const directoriesJob = defineJob('find directories', (context, address: A
     .map(({ layout, parent, name }) => pathOf({ root: layout.root.path, parent, name })),
 );
 
-/** The fullest first. Undefined for a task that can be in one root only, or whose directories cannot be read now. */
+/** The fullest first. Undefined for a task that can be in one root only, or while one of its roots cannot be read. */
 export async function directoriesOf({ roots, workers }: Agent, id: Address): Promise<string[] | undefined> {
-  if (roots.peersOf(id.root).length < 2) {
+  const peers = roots.peersOf(id.root);
+  const usable = roots.usable().filter(({ path }) => peers.includes(path));
+  if (peers.length < 2 || usable.length < peers.length) {
     return undefined;
   }
   return ask(workers, directoriesJob, id, { devices: roots.lanesOf(id.root) }).catch(() => undefined);

@@ -17,7 +17,7 @@ export const MOST_PAST_BYTES = 1_000_000 + 4096;
 export function guardOf(box: Sandbox, log: string) {
   const fd = fs.openSync(box.path(log), 'r+');
   const config = loadConfig(box.file);
-  const roots = [checkRoot({ root: config.roots[0], acts: false }).usable];
+  const roots = config.roots.map((root) => checkRoot({ root, acts: false }).usable);
   const setup = setupOf({ config, configVersion: 0, roots, jumps: [], mode: 'enforce' });
   const reports = [];
   const quiet = [];

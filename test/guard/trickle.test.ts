@@ -1,18 +1,28 @@
 import fs from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { look } from '../../agent/linux/sys.js';
-import { sandbox } from '../support/sandbox.js';
+import { Trend } from '../../agent/guard/trend.js';
+import * as taskFiles from '../../agent/tasks/task-files.js';
+import { APPLICATION, container } from '../support/layouts.js';
+import { MiB, sandbox, until } from '../support/sandbox.js';
 import { allocate, guardOf, LIMIT_BYTES, MOST_PAST_BYTES } from './fake-clock.js';
 
 /** A task that has added a byte at every look for three seconds. `trickle` goes on until a time, or until a report. */
-async function tricklingTask(fileLimit = LIMIT_BYTES) {
-  const box = sandbox({ task: { fileLimit, onLimit: 'warn', warnAt: 'off' } });
-  box.shell('t', 'exec 2>stderr >stdout; echo hi; exec sleep 60');
-  await box.grownTo('t/stdout', 1);
+async function tricklingTask({
+  fileLimit = LIMIT_BYTES,
+  folder = 't',
+  log = 'stdout',
+  before = ':',
+  ...settings
+} = {}) {
+  const box = sandbox();
+  ['../logs2', '../local'].forEach((directory) => box.write(directory));
+  box.configure({ task: { fileLimit, onLimit: 'warn', warnAt: 'off' }, ...settings });
+  box.shell(folder, `${before}; exec 2>stderr >${log}; echo hi; exec sleep 60`);
+  await box.grownTo(`${folder}/${log}`, 1);
   // Its directory's ctime counts only once that is a while ago.
   vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 5000 });
   onTestFinished(() => void vi.useRealTimers());
-  const { guard, reports, quiet, clock, step } = guardOf(box, 't/stdout');
+  const { guard, reports, quiet, clock, step } = guardOf(box, `${folder}/${log}`);
   let bytes = 3;
   const trickle = (untilMs: number, eachTime = () => undefined) => {
     while (clock.nowMs < untilMs && reports.length === 0) {
@@ -21,18 +31,25 @@ async function tricklingTask(fileLimit = LIMIT_BYTES) {
     }
   };
   trickle(3000);
-  const task = { address: { root: box.root, parent: '', name: 't' }, isRunning: true, sizeBytes: 4096 };
-  const pass = () => guard.follow({ tasks: [task], disks: [] } as never);
-  return { box, reports, quiet, clock, trickle, pass };
+  const address = { root: box.root, parent: '', name: 't' };
+  const pass = () => guard.follow({ tasks: [{ address, isRunning: true, sizeBytes: 4096 }], disks: [] } as never);
+  /** Returns how far past the limit the flood was when the guard saw that. */
+  const flood = (fd: number) => {
+    onTestFinished(() => fs.closeSync(fd));
+    const startMs = clock.nowMs;
+    trickle(startMs + 40, () => void allocate(fd, 0, 0, 1 + Math.floor((clock.nowMs - startMs) * 4e6)));
+    return reports[0].sizeBytes - LIMIT_BYTES;
+  };
+  /** Goes on for a while, and says whether most looks were glances. */
+  const isGlancedAt = () => {
+    const measured = vi.spyOn(taskFiles, 'measureTask');
+    trickle(clock.nowMs + 400);
+    const looks = measured.mock.calls.length;
+    measured.mockRestore();
+    return looks < 5;
+  };
+  return { box, reports, quiet, clock, trickle, pass, flood, isGlancedAt };
 }
-
-test('a task that writes a line now and then is not listed at every look', async () => {
-  const { trickle } = await tricklingTask();
-  const list = vi.spyOn(look, 'list');
-  onTestFinished(() => list.mockRestore());
-  trickle(5000);
-  expect(list.mock.calls.length).toBeLessThan(5);
-});
 
 const FLOODS = {
   'in the same log': (box) => fs.openSync(box.path('t/stdout'), 'r+'),
@@ -47,27 +64,65 @@ const FLOODS = {
 };
 
 test.for(Object.keys(FLOODS))('a flood %s, beside the trickle, is seen as soon as any other', async (where) => {
-  const { box, reports, clock, trickle } = await tricklingTask();
-  const fd = FLOODS[where](box);
-  onTestFinished(() => fs.closeSync(fd));
-  const startMs = clock.nowMs;
-  trickle(startMs + 40, () => void allocate(fd, 0, 0, 1 + Math.floor((clock.nowMs - startMs) * 4e6)));
-  expect(reports[0].sizeBytes - LIMIT_BYTES).toBeLessThanOrEqual(MOST_PAST_BYTES);
+  const { box, flood, isGlancedAt } = await tricklingTask();
+  expect(isGlancedAt()).toBe(true);
+  expect(flood(FLOODS[where](box))).toBeLessThanOrEqual(MOST_PAST_BYTES);
+});
+
+test('so is one in a directory that the task had made before', async () => {
+  const { box, flood } = await tricklingTask({ before: 'mkdir sub' });
+  expect(flood(fs.openSync(box.path('t/sub/new.log'), 'w'))).toBeLessThanOrEqual(MOST_PAST_BYTES);
+});
+
+test("so is one on a container's other disk", async () => {
+  const folder = `${APPLICATION}/${container(1)}`;
+  const roots = ['logs', 'logs2'].map((path) => ({ path, layout: 'yarn', localDirs: ['local'] }));
+  const { box, flood } = await tricklingTask({ roots, folder });
+  expect(flood(fs.openSync(`${box.write(`../logs2/${folder}`)}/syslog`, 'w'))).toBeLessThanOrEqual(MOST_PAST_BYTES);
+});
+
+test('so is one by a task that is only a file', async () => {
+  const roots = [{ path: 'logs', layout: 'files', pattern: '{task}.log' }];
+  const { box, flood, isGlancedAt } = await tricklingTask({ roots, folder: '.', log: 't.log' });
+  expect(isGlancedAt()).toBe(true);
+  expect(flood(fs.openSync(box.path('t.log'), 'r+'))).toBeLessThanOrEqual(MOST_PAST_BYTES);
+});
+
+test("bursts between a trickle's lines count toward the task's growth", async () => {
+  const { box, clock, trickle } = await tricklingTask();
+  const note = vi.spyOn(Trend.prototype, 'note');
+  onTestFinished(() => note.mockRestore());
+  for (let bursts = 0; bursts < 10; bursts++) {
+    fs.appendFileSync(box.path('t/stderr'), Buffer.alloc(MiB, 'x'));
+    trickle(clock.nowMs + 40);
+  }
+  expect((note.mock.contexts.at(-1) as Trend).growth.bytesPerS).toBeGreaterThan(10 * MiB);
 });
 
 test('a limit in the middle of a block is met to the byte', async () => {
-  const { reports, trickle } = await tricklingTask(14_000);
+  const { reports, trickle } = await tricklingTask({ fileLimit: 14_000 });
   trickle(60_000);
   expect(reports[0].sizeBytes).toBeLessThan(14_005);
 });
 
-test('passes inspect a task that trickles only every sixth time, until it writes more', async () => {
+test('five passes in six are told to skip a task that trickles, until it writes more', async () => {
   const { box, quiet, clock, trickle, pass } = await tricklingTask();
   const quietAfterPass = () => (pass(), quiet.length);
-  expect(Array.from({ length: 7 }, quietAfterPass)).toEqual([1, 1, 1, 1, 1, 0, 1]);
+  expect(Array.from({ length: 7 }, quietAfterPass)).toEqual([0, 1, 1, 1, 1, 1, 0]);
   fs.appendFileSync(box.path('t/stderr'), 'x'.repeat(100_000));
   trickle(clock.nowMs + 20);
   expect(quiet).toEqual([]);
   trickle(clock.nowMs + 200);
   expect(quietAfterPass()).toBe(0);
+});
+
+test('the next pass is told to inspect a task that has started a process', async () => {
+  const { box, quiet, clock, trickle, pass } = await tricklingTask();
+  pass();
+  pass();
+  expect(quiet).toHaveLength(1);
+  box.shell('t', 'exec >>stdout; touch ../../started; exec sleep 60');
+  await until(() => box.exists('../started'));
+  trickle(clock.nowMs + 200);
+  expect(quiet).toEqual([]);
 });

@@ -28,7 +28,7 @@ export function startViewer() {
 }
 
 class Viewer {
-  pane = new LogPane(byId('log'), () => this.status && this.settle());
+  pane = new LogPane(byId('log'), () => this.onResize());
   follow = byId('follow');
   /** The place to open next: `{ end }`, `{ line, bookmark }` or `{ from }`. */
   wanted;
@@ -98,6 +98,12 @@ class Viewer {
       this.follow.checked = false;
       this.pane.mark(Number(row.dataset.at));
       history.replaceState(null, '', event.target.href);
+    }
+  }
+
+  onResize() {
+    if (this.status) {
+      this.settle();
     }
   }
 
