@@ -2,7 +2,7 @@
 import type { Pace } from '../linux/pace.js';
 import type { Candidate } from './examine.js';
 import { isRolling, keyOf } from './file-names.js';
-import { type Entry, type Facts, isJob } from './job.js';
+import { countOf, type Entry, isJob } from './job.js';
 import { listDays } from './layout.js';
 import { type PackedCandidate, packCandidate, unpackCandidate } from './packed-candidate.js';
 import { readDay, subdirectoryOf } from './read.js';
@@ -14,12 +14,12 @@ const MAX_REMEMBERED_KEYS = 10_000;
 
 /** One job: the copies of it that are outside the archive, and its subdirectory if it is inside. */
 export interface Match {
-  candidates: Candidate[];
+  candidates: PackedCandidate[];
   home: string | undefined;
 }
 
-/** A string is the subdirectory that has the job. */
-type Line = [key: string, place: PackedCandidate | string];
+type Line =
+  [key: string, kind: 'home', subdirectory: string] | [key: string, kind: 'candidate', json: string, timeMs: string];
 
 export class Candidates {
   length = 0;
@@ -31,10 +31,11 @@ export class Candidates {
 
   add(candidate: Candidate): void {
     const { key, names } = candidate.group;
-    this.lines.add([key, packCandidate(candidate)]);
+    const { json, timeMs } = packCandidate(candidate);
+    this.lines.add([key, 'candidate', json, String(timeMs ?? '')]);
     this.length++;
     this.keys = this.length > MAX_REMEMBERED_KEYS ? undefined : this.keys?.add(key);
-    const facts = factsOf(candidate);
+    const facts = candidate.entries.find(isJob)?.facts;
     // What is left of a rolling log says nothing of its time.
     const unknownMs = names.some(isRolling) ? 0 : Infinity;
     this.earliestMs = Math.min(this.earliestMs, facts?.timeMs ?? unknownMs, facts?.submitMs ?? Infinity);
@@ -45,7 +46,7 @@ export class Candidates {
     const push = (entry: Entry): void => {
       const key = entry.facts && keyOf(entry.original);
       if (key && this.keys?.has(key) !== false) {
-        this.lines.add([key, subdirectoryOf(entry)]);
+        this.lines.add([key, 'home', subdirectoryOf(entry)]);
       }
     };
     for (const day of done ? await listDays(done) : []) {
@@ -59,11 +60,11 @@ export class Candidates {
   private *matches(): Generator<Match> {
     for (const lines of runsOf(this.lines.drain(), ([key], [other]) => key === other)) {
       const match: Match = { candidates: [], home: undefined };
-      for (const [, place] of lines) {
-        if (typeof place === 'string') {
-          match.home = place;
+      for (const [key, kind, text, timeMs] of lines) {
+        if (kind === 'home') {
+          match.home = text;
         } else {
-          match.candidates.push(unpackCandidate(place));
+          match.candidates.push({ key, json: text, timeMs: countOf(timeMs) });
         }
       }
       if (match.candidates.length > 0) {
@@ -75,24 +76,19 @@ export class Candidates {
 
 /** Candidates in the order of a label, such as the date to file each under, and then of their keys. */
 export class CandidateQueue {
-  private readonly list = new SortedList<[label: string, key: string, candidate: PackedCandidate]>();
+  private readonly list = new SortedList<[label: string, key: string, json: string]>();
 
   get length(): number {
     return this.list.length;
   }
 
-  add(label: string, candidate: Candidate): void {
-    this.list.add([label, candidate.group.key, packCandidate(candidate)]);
+  add(label: string, { key, json }: PackedCandidate): void {
+    this.list.add([label, key, json]);
   }
 
   *drain(): Generator<[label: string, candidate: Candidate]> {
-    for (const [label, , packed] of this.list.drain()) {
-      yield [label, unpackCandidate(packed)];
+    for (const [label, , json] of this.list.drain()) {
+      yield [label, unpackCandidate(json)];
     }
   }
-}
-
-/** Undefined for companions with no history beside them. */
-export function factsOf({ entries }: Candidate): Facts | undefined {
-  return entries.find(isJob)?.facts;
 }

@@ -1,9 +1,9 @@
 /** One line of an index. docs/history.md describes the fields. */
+import { escapeField, joinFields, splitFields } from './fields.js';
 import { parseFileName } from './file-names.js';
 import { type Entry, MAX_TIME_MS, statusOf, timeOf } from './job.js';
 
 const HISTORY_FIELDS = 13;
-const UNSAFE = /[\\\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]/gu;
 const SUBDIRECTORY = /^\d{4}-\d\d-\d\d--\d{4,}\//;
 const HADOOP_NAME = /^[^/\0]*?job_[^/\0]+$/;
 
@@ -13,13 +13,13 @@ export function formatLine({ original, stored, facts, conf = '' }: Entry): strin
     return `${names}\n`;
   }
   const { job, user, name, status, queue, tracker, submitMs, finishMs, timeMs, nameIsCut } = facts;
-  const texts = [job, user, name, status, queue, tracker].map(escapeField).join('\t');
+  const texts = joinFields([job, user, name, status, queue, tracker]);
   return `${names}\t${texts}\t${submitMs ?? ''}\t${finishMs ?? ''}\t${timeMs}\t${escapeField(conf)}\t${Number(nameIsCut)}\n`;
 }
 
 /** Undefined for a damaged line. The names in one that is not cannot lead out of the archive. */
 export function parseLine(line: string): Entry | undefined {
-  const fields = line.includes('\\') ? line.split('\t').map(unescapeField) : line.split('\t');
+  const fields = splitFields(line);
   const [original = '', stored = '', job = '', user = '', name = '', word, queue = '', tracker = ''] = fields;
   if (!isName(original) || !isName(stored.replace(SUBDIRECTORY, ''))) {
     return undefined;
@@ -52,12 +52,4 @@ export function needleFor(value: string): Buffer {
 
 function isName(text: string): boolean {
   return HADOOP_NAME.test(text) || parseFileName(text)?.writer === 'spark';
-}
-
-function escapeField(text: string): string {
-  return text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
-function unescapeField(text: string): string {
-  return text.replace(/\\u([\da-f]{4})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
 }

@@ -1,11 +1,12 @@
 /** Takes jobs into the archive, each once, whether from `incoming` or from an import. */
-import { CandidateQueue, Candidates, factsOf } from './candidates.js';
+import { CandidateQueue, Candidates } from './candidates.js';
 import { examine } from './examine.js';
 import { isRolling } from './file-names.js';
 import { planFresh, takeFresh } from './intake-fresh.js';
 import { takeRepeats } from './intake-repeats.js';
 import type { IntakeRun } from './intake-run.js';
 import { dateOf } from './layout.js';
+import { unpackCandidate } from './packed-candidate.js';
 import type { Group } from './sources.js';
 import type { Folder } from './storage/folder.js';
 import { batchesOf, together } from './together.js';
@@ -70,18 +71,18 @@ async function sortOut(run: IntakeRun, all: Candidates, { done, today }: Destina
     later: new Candidates(all.earliestMs),
   };
   for (const { candidates, home } of await all.match(done, pace)) {
-    const first = candidates.find(factsOf);
+    const first = candidates.find(({ timeMs }) => timeMs !== undefined);
     for (const candidate of candidates) {
-      const { group } = candidate;
       if (home !== undefined) {
         round.repeats.add(home, candidate);
       } else if (candidate === first) {
-        const finishDate = byFinishDate ? dateOf(factsOf(candidate)?.timeMs ?? 0) : today;
+        const finishDate = byFinishDate ? dateOf(candidate.timeMs ?? 0) : today;
         const date = finishDate < today ? finishDate : today;
         round.fresh.add(date, candidate);
       } else if (first) {
-        round.later.add(candidate);
+        round.later.add(unpackCandidate(candidate.json));
       } else {
+        const { group } = unpackCandidate(candidate.json);
         const lack = group.names.some(isRolling) ? 'it has no appstatus file' : 'no history file goes with it';
         run.leave(group, 'unrecognised', lack);
       }

@@ -1,6 +1,13 @@
-/** A candidate as a list with nothing in it twice. An import sorts each one two times, and this is a third of the text. */
+/** A candidate as short text. An import sorts each one two times, and need not unpack it in between. */
 import type { Candidate } from './examine.js';
 import { type Entry, type Facts, isJob, type Status } from './job.js';
+
+export interface PackedCandidate {
+  key: string;
+  /** Undefined for companions with no history beside them. */
+  timeMs: number | undefined;
+  json: string;
+}
 
 type PackedFacts = [
   job: string,
@@ -16,7 +23,7 @@ type PackedFacts = [
 ];
 
 /** `history` and `conf` are positions in `names`, or -1. */
-export type PackedCandidate = [
+type PackedJob = [
   root: string,
   relative: string,
   key: string,
@@ -33,11 +40,12 @@ export function packCandidate({ group, entries, unreadable }: Candidate): Packed
   const history = names.indexOf(job?.original ?? '');
   const conf = names.indexOf(job?.conf ?? '');
   const facts = job ? packFacts(job.facts) : null;
-  return [group.root, group.relative, group.key, names, history, conf, facts, unreadable ?? null];
+  const packed: PackedJob = [group.root, group.relative, group.key, names, history, conf, facts, unreadable ?? null];
+  return { key: group.key, timeMs: job?.facts.timeMs, json: JSON.stringify(packed) };
 }
 
-export function unpackCandidate(packed: PackedCandidate): Candidate {
-  const [root, relative, key, names, history, conf, facts, unreadable] = packed;
+export function unpackCandidate(json: string): Candidate {
+  const [root, relative, key, names, history, conf, facts, unreadable] = JSON.parse(json) as PackedJob;
   const entries = names.map((name, position): Entry => {
     if (facts && position === history) {
       return { original: name, stored: name, facts: unpackFacts(facts), conf: names[conf] };

@@ -1,24 +1,24 @@
 /** A list that gives its items back in order. It holds them compressed, so that a million take tens of megabytes. */
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
+import { joinFields, splitFields } from './fields.js';
 
 const RUN_ITEMS = 4096;
-const BLOCK_ITEMS = 64;
-/** A block is a few kilobytes, and zlib would set up 256 KiB for each. */
-const PACKING = { level: 1, memLevel: 4, windowBits: 12, chunkSize: 4096 };
+const BLOCK_ITEMS = 256;
+const PACKING = { level: 1 };
 
-/** An item is a list that survives JSON, and the order is that of its text: by its first field, then its second. */
-export class SortedList<Item extends unknown[]> {
+/** Items are ordered by their first field, then their second, and so on. */
+export class SortedList<Item extends string[]> {
   length = 0;
   private lines: string[] = [];
   /** Each run is sorted, and packed in blocks that can be unpacked one at a time. */
   private runs: Buffer[][] = [];
+  private lastPackedLine = '';
 
   add(item: Item): void {
-    this.lines.push(JSON.stringify(item));
+    this.lines.push(joinFields(item));
     this.length++;
     if (this.lines.length === RUN_ITEMS) {
-      this.runs.push(pack(this.lines.sort()));
-      this.lines = [];
+      this.packLines();
     }
   }
 
@@ -29,8 +29,22 @@ export class SortedList<Item extends unknown[]> {
     this.runs = [];
     this.length = 0;
     for (const line of mergeAll(sources)) {
-      yield JSON.parse(line) as Item;
+      yield splitFields(line) as Item;
     }
+  }
+
+  /** Lines that follow on from the last run join it, so that items which come in order need no merging. */
+  private packLines(): void {
+    const lines = this.lines.sort();
+    const [first = ''] = lines;
+    const lastRun = this.runs.at(-1);
+    if (lastRun && first >= this.lastPackedLine) {
+      lastRun.push(...pack(lines));
+    } else {
+      this.runs.push(pack(lines));
+    }
+    this.lastPackedLine = lines.at(-1) ?? '';
+    this.lines = [];
   }
 }
 

@@ -54,9 +54,9 @@ export interface Listing {
 /** The job files of some sources. */
 export class FoundFiles {
   /** Those that were listed to their end. A listing that failed may have seen a history and not its companions. */
-  private readonly directories = new Map<number, Directory>();
+  private readonly directories = new Map<string, Directory>();
   private listings = 0;
-  private readonly files = new SortedList<[key: string, directory: number, name: string]>();
+  private readonly files = new SortedList<[key: string, directory: string, name: string]>();
 
   constructor(private readonly listing: Listing) {}
 
@@ -105,7 +105,7 @@ export class FoundFiles {
       return;
     }
     listing.onDirectory?.(directory, status);
-    const position = this.listings++;
+    const position = String(this.listings++);
     const keys = source.only && new Set([...source.only].map(keyOf));
     for await (const batch of folder.list()) {
       for (const item of keys ? batch.filter(({ name }) => keys.has(keyOf(name))) : batch) {

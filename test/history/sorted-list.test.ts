@@ -11,3 +11,12 @@ test('gives back every item of many runs, in the order of their first fields, wh
   }
   expect([...list.drain()]).toEqual(items.toSorted((a, b) => Number(a[0]) - Number(b[0])));
 });
+
+test('sorts items that come in order for several runs, and then start again', () => {
+  const ascending = Array.from({ length: 10_000 }, (_, position) => String(position).padStart(5, '0'));
+  const list = new SortedList<[string]>();
+  for (const text of [...ascending, ...ascending]) {
+    list.add([text]);
+  }
+  expect([...list.drain()]).toEqual(ascending.flatMap((text) => [[text], [text]]));
+});
