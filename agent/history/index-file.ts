@@ -91,7 +91,11 @@ function scanLines(lines: Buffer, visit: (entry: Entry) => void, needle?: Buffer
 }
 
 export function writeIndex(folder: Folder, name: string, entries: Entry[]): Promise<void> {
-  return writeWhole(folder, name, entries.map(formatLine).join(''));
+  return writeWhole(folder, name, formatIndex(entries));
+}
+
+export function formatIndex(entries: Entry[]): string {
+  return entries.map(formatLine).join('');
 }
 
 /** The file appears under its name whole and synced, or not at all. */

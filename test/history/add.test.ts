@@ -152,3 +152,20 @@ test('never imports from the archive itself', async () => {
   expect(await site.add([site.base])).toMatchObject({ added: 0, present: 0, left: [] });
   expect(await site.ids()).toHaveLength(1);
 });
+
+test('a subdirectory closes though one of its files is removed just before its name is shortened', async () => {
+  const site = new Site({ shortNames: true });
+  const [removed, kept] = [1, 2].map((serial) => makeJob(serial, { finishMs: NOW_MS - DAY_MS }));
+  site.put(removed, kept);
+  const subdirectory = '2024-03-09--0000';
+  await interposing(
+    (call, [, , , newName], proceed) => {
+      if (call === 'rename' && newName === 'spare-index') {
+        fs.rmSync(path.join(site.done, subdirectory, removed.history));
+      }
+      return proceed();
+    },
+    () => site.addIncoming({ byFinishDate: true }),
+  );
+  expect(site.list(subdirectory)).toEqual(['index', removed.conf, `${kept.id}.jhist`, kept.conf, 'spare-index']);
+});
