@@ -14,7 +14,8 @@ export interface History {
   name: FileName;
 }
 
-export type ClaimReader = (history: History, depth: Depth) => Promise<Claims>;
+/** `named` is what the history's name claims. */
+export type ClaimReader = (history: History, depth: Depth, named: Claims) => Promise<Claims>;
 
 /**
  * The same files, of which the best history now has the facts. A tracker that restarts leaves several histories
@@ -76,8 +77,8 @@ async function factsOf(history: History, readHistory: ClaimReader): Promise<Fact
   const isComplete = named.status && named.finishMs && !named.nameIsCut && named.name !== 'NA';
   // Even a complete name may hold only the start of the job's: a site can set Hadoop's limit as low as it likes.
   const read: Claims = isComplete
-    ? { name: (await readHistory(history, 'name')).name }
-    : await readHistory(history, 'all');
+    ? { name: (await readHistory(history, 'name', named)).name }
+    : await readHistory(history, 'all', named);
   const submitMs = read.submitMs ?? named.submitMs;
   const finishMs = read.finishMs ?? named.finishMs;
   return {

@@ -1,7 +1,7 @@
 /** Decides whether a job outside the archive is ready to come in. */
 import { StillWritten } from './copy.js';
 import { describeJob, type History, readClaims, readContent } from './describe.js';
-import { claimsInName, isHistory, isRolling, parseFileName } from './file-names.js';
+import { isHistory, isRolling, parseFileName } from './file-names.js';
 import { claimsInHadoopHistory, type Depth } from './formats/content.js';
 import { type Claims, type Entry, isJob } from './job.js';
 import { DAY_MS } from './layout.js';
@@ -40,9 +40,13 @@ export async function examine(folder: Folder, group: Group, { nowMs, onlyCounts 
     }
   }
   let unreadable: string | undefined;
-  const entries = await describeJob(folder, files, async (history, depth) => {
-    const hasFinalName = history.name.writer === 'spark' || claimsInName(history.name).status !== undefined;
-    const claims = onlyCounts && hasFinalName ? {} : await readIfIdle(history, depth);
+  const entries = await describeJob(folder, files, async (history, depth, named) => {
+    const hasFinalName = history.name.writer === 'spark' || named.status !== undefined;
+    if (onlyCounts && hasFinalName) {
+      return {};
+    }
+    // A history with a status in its name was written under another, so it is whole whoever has it open.
+    const claims = named.status ? await readClaims(history, depth) : await readIfIdle(history, depth);
     unreadable ??= claims.unreadable;
     return claims;
   });
@@ -66,10 +70,6 @@ function turnOf(entry: Entry): number {
 
 async function readIfIdle(history: History, depth: Depth): Promise<Claims> {
   const { folder, stored, name } = history;
-  // A history with a status in its name was written under another, so it is whole whoever has it open.
-  if (claimsInName(name).status) {
-    return readClaims(history, depth);
-  }
   using file = name.isRolling ? undefined : await folder.open(stored);
   if (file?.hasWriter()) {
     throw new StillWritten();

@@ -31,6 +31,11 @@ export async function together<Item, Result>(
   items: Item[],
   work: (item: Item, position: number) => Promise<Result>,
 ): Promise<Result[]> {
+  const [first] = items;
+  // On a local disk every batch is of one, and `allSettled` would cost more than much of the work.
+  if (items.length === 1 && first !== undefined) {
+    return [await work(first, 0)];
+  }
   const outcomes = await Promise.allSettled(items.map(work));
   return outcomes.map((outcome) => {
     if (outcome.status === 'rejected') {
