@@ -20,11 +20,18 @@ export async function endOwnTree(child: ChildProcess, signal: NodeJS.Signals): P
   }
   const isRunning = child.exitCode === null && child.signalCode === null;
   if (isRunning) {
+    // tree-kill signals children first. A shell that ran on meanwhile would start its next command, or exit with 0.
+    signalGroup(pid, 'SIGSTOP');
     await signalDescendants(pid, signal);
   }
+  // tree-kill misses orphans, which are still in the group.
+  signalGroup(pid, signal);
+  signalGroup(pid, 'SIGCONT');
+}
+
+function signalGroup(leader: number, signal: NodeJS.Signals): void {
   try {
-    // tree-kill misses orphans, which are still in the group.
-    process.kill(-pid, signal);
+    process.kill(-leader, signal);
   } catch {
     // None is left.
   }

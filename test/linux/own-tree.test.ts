@@ -32,3 +32,16 @@ test.for([
   await until(() => child.signalCode && !isAlive(inGroup));
   expect(child.signalCode).toBe('SIGKILL');
 });
+
+test('a shell dies of the signal, and does not end well because its children died first', async () => {
+  const box = sandbox();
+  const child = box.shell('t', 'sleep 60 & echo $! >pid; wait');
+  const first = await box.pidIn('t/pid');
+  // This ps draws out the moment between the child's signal and the shell's.
+  fs.writeFileSync(`${box.write('../bin')}/ps`, `#!/bin/sh\nkill ${first}; /bin/sleep 0.2; exit 1\n`, { mode: 0o755 });
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('PATH', `${box.dir}/bin`);
+  await endOwnTree(child, 'SIGTERM');
+  await until(() => child.exitCode !== null || child.signalCode);
+  expect(child.signalCode).toBe('SIGTERM');
+});
