@@ -56,6 +56,8 @@ export class DiskPool implements Workers {
   private checking: NodeJS.Timeout | undefined;
   private starting: NodeJS.Timeout | undefined;
   private waitedMs = 0;
+  /** Waiting for the first worker to start is no sign that a second is needed. */
+  private firstReadyMs: number | undefined;
   private isClosed = false;
 
   constructor(private readonly onChange: (device: number, isStalled: boolean) => void) {
@@ -151,7 +153,7 @@ export class DiskPool implements Workers {
       return;
     }
     const afterMs = job.message.isUrgent ? START_AFTER_MS.urgent : START_AFTER_MS.usual - this.waitedMs;
-    const leftMs = this.threads.size === 0 ? 0 : job.sinceMs + afterMs - performance.now();
+    const leftMs = this.threads.size === 0 ? 0 : afterMs - this.waitOf(job);
     clearTimeout(this.starting);
     if (leftMs <= 0) {
       this.waitedMs = 0;
@@ -159,6 +161,10 @@ export class DiskPool implements Workers {
       return;
     }
     this.starting = setTimeout(() => this.dispatch(), leftMs + 1);
+  }
+
+  private waitOf({ sinceMs }: Waiting): number {
+    return performance.now() - Math.max(sinceMs, this.firstReadyMs ?? 0);
   }
 
   private start(): void {
@@ -183,7 +189,7 @@ export class DiskPool implements Workers {
   private assign(thread: Thread, job: Waiting): void {
     const setup = thread.setupKey === this.setup?.key ? undefined : this.setup;
     clearTimeout(thread.idle);
-    this.waitedMs += performance.now() - job.sinceMs;
+    this.waitedMs += this.waitOf(job);
     thread.setupKey = this.setup?.key;
     thread.busy = { job, calls: Number.NaN, silentMs: 0 };
     Atomics.store(thread.signs, SIGN.calledOff, 0);
@@ -194,6 +200,7 @@ export class DiskPool implements Workers {
 
   private receive(thread: Thread, message: FromWorker): void {
     const job = thread.busy?.job;
+    this.firstReadyMs ??= performance.now();
     thread.isReady = true;
     thread.busy = undefined;
     if (message.kind === 'failed') {

@@ -46,5 +46,7 @@ export function formatShare(fraction: number): string {
 }
 
 export function count(amount: number, noun: string, plural = `${noun}s`): string {
-  return `${amount.toLocaleString('en-US')} ${amount === 1 ? noun : plural}`;
+  // The first use of a locale takes as long as a tenth of a command.
+  const digits = amount < 1000 ? String(amount) : amount.toLocaleString('en-US');
+  return `${digits} ${amount === 1 ? noun : plural}`;
 }
