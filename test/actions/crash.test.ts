@@ -9,6 +9,9 @@ const TAILS = [marker(50) + 'A'.repeat(150), 'B'.repeat(100), marker(75) + 'C'.r
 const LOGS = ['stdout', 'syslog'];
 const HADOOP = { layout: 'hadoop', task: { retainSize: 150 } };
 const CRASH_AT = new URL('../support/crash-at.mjs', import.meta.url).href;
+const ONE_PASS = new URL('../support/one-pass.mjs', import.meta.url).pathname;
+
+const crashingAt = (call: number) => ({ NODE_OPTIONS: `--import ${CRASH_AT}`, CRASH_AT: String(call) });
 
 /** Kills a real sweep before its first change, then its second, and so on until one gets through. */
 async function atEveryCall<Made>(
@@ -35,12 +38,15 @@ async function atEveryCall<Made>(
 }
 
 async function bySignal(box: Sandbox, call: number): Promise<boolean> {
-  return (
-    box.cli('sweep', { env: { NODE_OPTIONS: `--import ${CRASH_AT}`, CRASH_AT: String(call) } }).signal === 'SIGKILL'
-  );
+  return box.cli('sweep', { env: crashingAt(call) }).signal === 'SIGKILL';
 }
 
-/** Quicker: from that call on, nothing reaches the disk. */
+/** The same for a pass of the library's, which starts in a third of the time. */
+async function bySignalInLibrary(box: Sandbox, call: number): Promise<boolean> {
+  return box.cli([box.file], { cli: ONE_PASS, env: crashingAt(call) }).signal === 'SIGKILL';
+}
+
+/** Quicker still: from that call on, nothing reaches the disk. */
 async function byFailing(box: Sandbox, call: number): Promise<boolean> {
   let calls = 0;
   const fail = () => {
@@ -71,6 +77,7 @@ test('truncating and sealing a reused JVM', { timeout: 300_000 }, async ({ annot
       }
       expectNothingStaged(box);
     },
+    bySignalInLibrary,
   );
   await annotate(`${points} crash points`);
   expect(points).toBeGreaterThan(80);
