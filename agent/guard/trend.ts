@@ -38,11 +38,9 @@ export class Trend {
     }
     this.window ??= { atMs: nowMs, bytes, inodes };
     const { sizeBytes, limitBytes } = standingOf(task);
-    if (isActive && sizeBytes <= limitBytes * BASELINE_SHARE && measured.parts[0]?.layout.isByConvention) {
+    const mayBeKept = task.state === 'running' || (isActive && measured.files.length <= MAX_RESTING_FILES);
+    if (mayBeKept && sizeBytes <= limitBytes * BASELINE_SHARE && measured.parts[0]?.layout.isByConvention) {
       this.calm = measured;
-    }
-    if (task.state === 'finished' && (this.calm?.files.length ?? 0) > MAX_RESTING_FILES) {
-      this.calm = undefined;
     }
     if (!isActive) {
       return;
@@ -56,6 +54,13 @@ export class Trend {
         allFilesBytes: Math.max(allFilesBytes, this.peak.allFilesBytes),
         isReported: false,
       };
+    }
+  }
+
+  /** The task has ended a while ago, and may never be looked at again. */
+  rest(): void {
+    if ((this.calm?.files.length ?? 0) > MAX_RESTING_FILES) {
+      this.calm = undefined;
     }
   }
 

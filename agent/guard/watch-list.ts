@@ -110,11 +110,15 @@ export class WatchList {
   keepOnly(isWanted: (path: string) => boolean): void {
     for (const [path, entry] of this.entries) {
       const { task } = entry.watch;
-      const isKept = isWanted(path) || this.nowMs() - entry.activeAtMs <= KEEP_NEW_MS || hasItsProcess(task);
+      const isNew = this.nowMs() - entry.activeAtMs <= KEEP_NEW_MS;
+      const isKept = isWanted(path) || isNew || hasItsProcess(task);
       if (!isKept) {
         this.drop(entry);
       } else if (task?.state !== 'running') {
         this.reportPeak(path);
+      }
+      if (!isNew && task?.state !== 'running') {
+        entry.watch.trend.rest();
       }
     }
   }

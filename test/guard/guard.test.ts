@@ -78,28 +78,33 @@ test('a run that ends just short of its limit is not killed for the first line o
   expect(isAlive(second.pid)).toBe(true);
 });
 
-test('of a task that has finished, it keeps nothing that grows with its files', () => {
-  const box = sandbox({ timing: { finishedAfter: '0s' } });
-  box.write('other', { stdout: '' });
-  const { guard, step } = guardOf(box, 'other/stdout');
-  setFlagsFromString('--expose-gc');
-  const heapAfter = (names: string[]) => {
-    const follow = (isRunning: boolean) => {
-      const tasks = names.map((name) => ({ address: { root: box.root, parent: '', name }, isRunning, sizeBytes: 0 }));
-      guard.follow({ tasks, disks: [] } as never);
-      names.forEach(() => [step(0), step(0)]);
+test.for(['0s', '30s'])(
+  'of a task that has ended, with finishedAfter at %s, it keeps nothing that grows with its files',
+  (finishedAfter) => {
+    const box = sandbox({ timing: { finishedAfter } });
+    box.write('other', { stdout: '' });
+    const { guard, clock, step } = guardOf(box, 'other/stdout');
+    setFlagsFromString('--expose-gc');
+    const heapAfter = (names: string[]) => {
+      const follow = (isRunning: boolean) => {
+        const tasks = names.map((name) => ({ address: { root: box.root, parent: '', name }, isRunning, sizeBytes: 0 }));
+        guard.follow({ tasks, disks: [] } as never);
+        names.forEach(() => [step(0), step(0)]);
+      };
+      const writers = names.map((name) => {
+        box.write(name, Object.fromEntries(Array.from({ length: 3000 }, (_, n) => [`${n}.log`, ''])), 60_000);
+        return fs.openSync(box.path(name, '0.log'), 'a');
+      });
+      follow(true);
+      writers.forEach((fd) => fs.closeSync(fd));
+      follow(false);
+      clock.nowMs += 20_000;
+      follow(false);
+      expect(guard.taskCount).toBeGreaterThanOrEqual(names.length);
+      runInNewContext('gc()');
+      return process.memoryUsage().heapUsed;
     };
-    const writers = names.map((name) => {
-      box.write(name, Object.fromEntries(Array.from({ length: 3000 }, (_, n) => [`${n}.log`, ''])), 60_000);
-      return fs.openSync(box.path(name, '0.log'), 'a');
-    });
-    follow(true);
-    writers.forEach((fd) => fs.closeSync(fd));
-    follow(false);
-    expect(guard.taskCount).toBeGreaterThanOrEqual(names.length);
-    runInNewContext('gc()');
-    return process.memoryUsage().heapUsed;
-  };
-  const before = heapAfter(['a']);
-  expect(heapAfter(['a', 'b', 'c', 'd']) - before).toBeLessThan(MiB);
-});
+    const before = heapAfter(['a']);
+    expect(heapAfter(['a', 'b', 'c', 'd']) - before).toBeLessThan(MiB);
+  },
+);
