@@ -10,6 +10,8 @@ const NO_HELPERS = '--no-parallel-scavenge';
 const ON_REQUEST = '--expose-gc';
 /** Watches of so many tasks hold about 10 MiB. */
 const MANY_TASKS = 2000;
+/** The first leaves a few objects on every page. The second moves them together, and only that gives the pages back. */
+const COLLECTIONS = 2;
 
 /** A process that is soon over saves time by taking more memory. */
 export function tuneCollector(life: 'short' | 'long'): void {
@@ -23,15 +25,23 @@ export function tuneCollector(life: 'short' | 'long'): void {
 /** V8 collects only while a thread allocates. A guard that falls quiet after a burst of tasks would keep their memory. */
 export class BurstCollector {
   private mostTasks = 0;
+  private collectionsDue = 0;
 
   noteTasks(tasks: number): void {
     this.mostTasks = Math.max(this.mostTasks, tasks);
   }
 
-  /** It waits until few tasks are left, since the pause grows with what is still in use. */
+  /** It waits until few tasks are left, since the pause grows with what is still in use. A call pauses at most once. */
   collectIfOver(tasks: number): void {
-    if (tasks < MANY_TASKS && this.mostTasks - tasks > MANY_TASKS) {
+    if (tasks >= MANY_TASKS) {
+      return;
+    }
+    if (this.mostTasks - tasks > MANY_TASKS) {
       this.mostTasks = tasks;
+      this.collectionsDue = COLLECTIONS;
+    }
+    if (this.collectionsDue > 0) {
+      this.collectionsDue -= 1;
       runInNewContext('globalThis.gc?.()');
     }
   }
