@@ -6,7 +6,7 @@ import { systemClock } from '../linux/clock.js';
 import { within } from '../linux/deadline.js';
 import { exitAtOnce } from '../linux/exit.js';
 import { kernelProblems } from '../linux/kernel.js';
-import { returnFreedMemory } from '../linux/memory.js';
+import { fixMallocThresholds, returnFreedMemory } from '../linux/memory.js';
 import { notify } from '../linux/notify.js';
 import type { Config } from '../model/config.js';
 import type { AgentEvent, Report } from '../model/event.js';
@@ -91,6 +91,7 @@ export class Daemon {
     await this.serve();
     await this.guard?.caughtUp();
     tuneCollector('long');
+    fixMallocThresholds();
     this.openOutlets();
     this.sayReadiness();
     this.keepWatch();
