@@ -125,7 +125,8 @@ test('Slurm: a requeued job is not charged for its earlier run, and is killed ag
   const job = await slurm.submit(script, '--requeue', '--open-mode=append');
   await expectKilled(job);
   await slurm.run('scontrol', ['requeue', job]);
-  await slurm.run('scontrol', ['update', `jobid=${job}`, 'StartTime=now']);
+  // slurmd refuses a run that starts within the second in which it revoked the last one's credential.
+  await slurm.run('scontrol', ['update', `jobid=${job}`, 'StartTime=now+2seconds']);
   await until(() => kills().length === 2, 3 * PATIENCE_MS);
   expect(box.exists('survived')).toBe(true);
   await expectKilled(job);
