@@ -3,7 +3,7 @@ import { diskSpace } from '../linux/disks.js';
 import type { Kill, Trim } from '../model/action.js';
 import type { NodeSettings } from '../model/config.js';
 import type { Disk, Snapshot, Space } from '../model/snapshot.js';
-import type { Task } from '../model/task.js';
+import type { Rates, Task } from '../model/task.js';
 import type { Alarm, DiskNews } from '../monitor/guard-link.js';
 import { allowanceOf, headroomBytes, timeToWriteMs } from '../policy/limits.js';
 import { freeInodesFloor, freeSpaceFloor, LAST_RESORT_SHARE, usageOn } from '../policy/shortage.js';
@@ -80,10 +80,10 @@ export class SpaceWatch {
       return Infinity;
     }
     gauge.noteSpace(space, growthOn(news, writing), nowMs);
-    const { fillBytesPerS, unshownBytes } = gauge;
+    const { fillBytesPerS, steadyBytesPerS, unshownBytes } = gauge;
     const isInSight = space.freeBytes - unshownBytes < fillBytesPerS * IN_SIGHT_S + freeSpaceFloor(node, news);
     const mostComingBytes = isInSight ? mostComingTo(news, this.writers.tasks()) : undefined;
-    const disk = { ...news, ...space, fillBytesPerS, unshownBytes, mostComingBytes };
+    const disk = { ...news, ...space, fillBytesPerS, steadyBytesPerS, unshownBytes, mostComingBytes };
     this.askAboutUnexplained(disk, gauge);
 
     const floorBytes = freeSpaceFloor(node, disk);
@@ -150,7 +150,8 @@ export class SpaceWatch {
     const hasLostInodes = asked && asked.freeInodes - disk.freeInodes > (disk.totalInodes * LAST_RESORT_SHARE) / 4;
     if (!asked || hasLostBytes || hasLostInodes) {
       followed.asked = disk;
-      this.writers.askForPass({ device: disk.device, fillBytesPerS: disk.fillBytesPerS });
+      const { device, fillBytesPerS, steadyBytesPerS } = disk;
+      this.writers.askForPass({ device, fillBytesPerS, steadyBytesPerS });
     } else {
       followed.asked = {
         ...disk,
@@ -161,9 +162,15 @@ export class SpaceWatch {
   }
 }
 
-function growthOn(disk: Disk, tasks: readonly Task[]): number {
-  const rates = tasks.map((task) => (task.state === 'running' && usageOn(task, disk) ? task.growth?.bytesPerS : 0));
-  return rates.reduce((sum: number, rate = 0) => sum + rate, 0);
+function growthOn(disk: Disk, tasks: readonly Task[]): Rates {
+  const total = { bytesPerS: 0, steadyBytesPerS: 0 };
+  for (const task of tasks) {
+    if (task.state === 'running' && task.growth && usageOn(task, disk)) {
+      total.bytesPerS += task.growth.bytesPerS;
+      total.steadyBytesPerS += task.growth.steadyBytesPerS ?? 0;
+    }
+  }
+  return total;
 }
 
 /** A flood that the disk has room for is left to reach its limit. Trimmed short of that, it would never be killed. */

@@ -1,7 +1,7 @@
 /** What successive looks at one task add up to: its growth, its peak, and which of its files have grown. */
 import type { Report } from '../model/event.js';
 import type { Measurement } from '../model/measurement.js';
-import type { RunningTask, Task } from '../model/task.js';
+import type { Rates, RunningTask, Task } from '../model/task.js';
 import { labelOf } from '../monitor/executors/reports.js';
 import { standingOf } from '../policy/limits.js';
 import { bytesOf } from '../policy/sizes.js';
@@ -17,6 +17,7 @@ const MAX_RESTING_FILES = 16;
 export class Trend {
   growth: RunningTask['growth'];
   private window: { atMs: number; bytes: number; inodes: number } | undefined;
+  private lastBytesPerS = 0;
   private calm: Measurement | undefined;
   private peak = { fileBytes: 0, allFilesBytes: 0, isReported: true };
 
@@ -30,10 +31,8 @@ export class Trend {
     const inodes = inodesOf(task);
     const seconds = (nowMs - (this.window?.atMs ?? nowMs)) / 1000;
     if (this.window && seconds * 1000 >= RATE_WINDOW_MS) {
-      // A trim within the window hides the growth, which has not stopped for that.
-      const bytesPerS =
-        bytes < this.window.bytes ? (this.growth?.bytesPerS ?? 0) : (bytes - this.window.bytes) / seconds;
-      this.growth = { bytesPerS, inodesPerS: Math.max(0, inodes - this.window.inodes) / seconds };
+      const { bytesPerS, steadyBytesPerS } = this.noteRate((bytes - this.window.bytes) / seconds);
+      this.growth = { bytesPerS, steadyBytesPerS, inodesPerS: Math.max(0, inodes - this.window.inodes) / seconds };
       this.window = undefined;
     }
     this.window ??= { atMs: nowMs, bytes, inodes };
@@ -95,6 +94,17 @@ export class Trend {
       peakAllFilesBytes,
       reason: 'the most that it has held',
     };
+  }
+
+  /** A trim makes the rate negative and hides the growth, which has not stopped for that. */
+  private noteRate(bytesPerS: number): Rates {
+    if (bytesPerS < 0) {
+      this.lastBytesPerS = this.growth?.steadyBytesPerS ?? 0;
+      return this.growth ?? { bytesPerS: 0 };
+    }
+    const steadyBytesPerS = Math.min(bytesPerS, this.lastBytesPerS);
+    this.lastBytesPerS = bytesPerS;
+    return { bytesPerS, steadyBytesPerS };
   }
 }
 

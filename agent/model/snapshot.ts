@@ -19,6 +19,8 @@ export interface Disk extends Space {
   readonly parents?: number;
   /** How fast it has lately been filling. */
   readonly fillBytesPerS?: number;
+  /** The same, without single steps. XFS allocates as much as a file's size ahead, at once. */
+  readonly steadyBytesPerS?: number;
   /** The most that its tasks can add in the next few seconds, since each is killed at its limit. */
   readonly mostComingBytes?: number;
   /** What tasks have written that `freeBytes` does not show yet. btrfs's falls in steps. */

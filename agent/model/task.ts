@@ -46,6 +46,12 @@ export interface Identity extends Omit<JobFacts, 'task'> {
   readonly user: string;
 }
 
+export interface Rates {
+  readonly bytesPerS: number;
+  /** The lower of its last two rates, so that a single step does not count. Only the guard looks often enough to know. */
+  readonly steadyBytesPerS?: number;
+}
+
 /** What a task takes of one disk. */
 export interface Usage {
   readonly device: number;
@@ -113,7 +119,7 @@ export interface RunningTask extends Common {
   /** What earlier runs left, for which this one is not killed. */
   readonly inherited: LimitedBytes | undefined;
   /** Undefined until it has been measured twice. */
-  readonly growth?: { readonly bytesPerS: number; readonly inodesPerS: number };
+  readonly growth?: Rates & { readonly inodesPerS: number };
 }
 
 /** `ending`: nothing runs, but `finishedAfter` has not passed. */

@@ -16,16 +16,17 @@ const FRUITLESS_FOR_MS = 600_000;
 const LEAST_VISIBLE_BYTES = 2 ** 20;
 
 export class DiskWatch {
-  private readonly rates = new Map<number, { atMs: number; fillBytesPerS: number }>();
+  private readonly rates = new Map<number, { atMs: number; alarm: Alarm }>();
   private readonly suspected = new Set<number>();
   private readonly remeasured = new Map<number, { endMs: number; tookMs: number; freeBytes: number }>();
   private readonly fruitlessUntilMs = new Map<number, number>();
 
   constructor(private readonly agent: () => Agent) {}
 
-  noteAlarm({ device, fillBytesPerS, isUnexplained }: Alarm): void {
+  noteAlarm(alarm: Alarm): void {
+    const { device, isUnexplained } = alarm;
     if (device !== undefined) {
-      this.rates.set(device, { atMs: this.nowMs(), fillBytesPerS: fillBytesPerS ?? 0 });
+      this.rates.set(device, { atMs: this.nowMs(), alarm });
     }
     if (device !== undefined && isUnexplained) {
       this.suspected.add(device);
@@ -39,11 +40,12 @@ export class DiskWatch {
       const onDisk = config.roots.filter(({ path }) => roots.devicesOf(path)[0] === disk.device);
       const parents = onDisk.reduce((sum, { path }) => sum + Math.max(0, inventory.cache.foldersOf(path).size - 1), 0);
       const rate = this.rates.get(disk.device);
-      const fillBytesPerS = rate && this.nowMs() - rate.atMs < RATE_LASTS_MS ? rate.fillBytesPerS : undefined;
+      const alarm = rate && this.nowMs() - rate.atMs < RATE_LASTS_MS ? rate.alarm : undefined;
       return {
         ...disk,
         parents,
-        fillBytesPerS,
+        fillBytesPerS: alarm?.fillBytesPerS,
+        steadyBytesPerS: alarm?.steadyBytesPerS,
         gainsNothing: this.nowMs() < (this.fruitlessUntilMs.get(disk.device) ?? 0),
       };
     });

@@ -33,6 +33,7 @@ export interface News {
 export interface Alarm {
   readonly device?: number;
   readonly fillBytesPerS?: number;
+  readonly steadyBytesPerS?: number;
   /** Free space has fallen by much that no task that the guard follows explains. */
   readonly isUnexplained?: boolean;
 }

@@ -10,13 +10,16 @@ import { Ledger, type Remedy } from './space-ledger.js';
 
 /** The share of the node's limit, or of a disk, that floods may take before others' logs stop paying for them. */
 const FLOOD_SHARE = 0.1;
-/** How far ahead each remedy looks. A flood's trim harms nobody else, and may wait seconds for writeback; a kill is quick and comes last. */
+/**
+ * How far ahead each remedy looks, and by which rate. A flood's trim harms nobody else, and may wait seconds for writeback.
+ * An eviction or a kill needs a rate that has lasted.
+ */
 const LEADS = {
-  flood: { seconds: 3, mostShare: 1 / 2 },
-  surplus: { seconds: 1, mostShare: 1 / 2 },
-  eviction: { seconds: 0.3, mostShare: 1 / 3 },
-  kill: { seconds: 0.1, mostShare: 1 / 3 },
-};
+  flood: { seconds: 3, mostShare: 1 / 2, rate: 'fillBytesPerS' },
+  surplus: { seconds: 1, mostShare: 1 / 2, rate: 'fillBytesPerS' },
+  eviction: { seconds: 0.3, mostShare: 1 / 3, rate: 'steadyBytesPerS' },
+  kill: { seconds: 0.1, mostShare: 1 / 3, rate: 'steadyBytesPerS' },
+} as const;
 /** A task that writes a line a second is growing too, but it is not what fills the disk. */
 const LEAST_FLOOD_BYTES_PER_S = 65_536;
 
@@ -44,9 +47,9 @@ export function leadBytes({ disk, setting }: Pick<Shortage, 'disk' | 'setting'>,
   if (!disk || setting !== 'minFreeSpace') {
     return 0;
   }
-  const { seconds, mostShare } = LEADS[remedy];
+  const { seconds, mostShare, rate } = LEADS[remedy];
   const comingBytes = Math.min(
-    (disk.fillBytesPerS ?? 0) * seconds,
+    (disk[rate] ?? 0) * seconds,
     disk.totalBytes * mostShare,
     disk.mostComingBytes ?? Infinity,
   );
@@ -78,7 +81,7 @@ function forFloor(ledger: Ledger): Remedy[] {
   const tooLittle = (remedy: keyof typeof LEADS): number => floor + leadBytes(shortage, remedy) - actual - ledger.freed;
   const excess = (): number => running.reduce((sum, task) => sum + excessOf(task, ledger.weight(task), false), 0);
   const safeBytes = Math.max(floor, lastResort + leadBytes(shortage, 'eviction'));
-  const isAboutToFill = isUnder(safeBytes);
+  const killBytes = lastResort + leadBytes(shortage, 'kill');
 
   ledger.trimEach(
     'ended surplus',
@@ -93,6 +96,8 @@ function forFloor(ledger: Ledger): Remedy[] {
     () => tooLittle('surplus'),
     () => safeBytes - actual - ledger.freed,
   );
+  // A forecast does not make others pay for what floods still hold.
+  const isAboutToFill = isUnder(Math.max(floor, killBytes, safeBytes - excess()));
   ledger.evictEach('finished', total * FLOOD_SHARE, isAboutToFill);
   ledger.trimEach(
     'held',
@@ -110,7 +115,7 @@ function forFloor(ledger: Ledger): Remedy[] {
       Math.max(lacking('eviction'), Math.min(lacking('surplus'), beyondShare())),
     );
   }
-  if (isUnder(lastResort + leadBytes(shortage, 'kill'))()) {
+  if (isUnder(killBytes)()) {
     killLargest(ledger, running, total * FLOOD_SHARE);
   }
   return ledger.remedies;

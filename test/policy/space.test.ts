@@ -25,12 +25,13 @@ const anyNode = fc.record({
   evict: fc.constantFrom('oldest', 'largest', 'fair'),
 });
 
-function taskOf({ state, held, logMiB, rotationMiB, ageMs, user, bytesPerS }, n: number) {
+function taskOf({ state, held, logMiB, rotationMiB, aheadMiB = 0, ageMs, user, bytesPerS }, n: number) {
   // The second step has cut those that it may.
   const logBytes = state === 'finished' && !held ? Math.min(logMiB * MiB, KEPT) : logMiB * MiB;
   const surplusBytes = Math.max(0, logBytes - KEPT);
   const rotationBytes = rotationMiB * MiB;
-  const usage = [{ device: 1, bytes: logBytes + rotationBytes, inodes: 2, surplusBytes, rotationBytes }];
+  const bytes = logBytes + rotationBytes + aheadMiB * MiB;
+  const usage = [{ device: 1, bytes, inodes: 2, surplusBytes, rotationBytes }];
   const times =
     state === 'running'
       ? { growth: { bytesPerS, inodesPerS: 0 }, guard: 'watching' }
@@ -46,7 +47,11 @@ function taskOf({ state, held, logMiB, rotationMiB, ageMs, user, bytesPerS }, n:
   return { ...common, ...times, id: { name: `t${n}` }, who: { user }, state, held, usage, bulkBytes: rotationBytes };
 }
 
-function plan({ drafts, otherMiB, freeMiB, evict }, limits: object, isSpent?: IsSpent) {
+function plan(
+  { drafts, otherMiB, freeMiB, evict, fillBytesPerS = 0, steadyBytesPerS = fillBytesPerS },
+  limits: object,
+  isSpent?: IsSpent,
+) {
   const tasks = drafts.map(taskOf);
   const logBytes = sum(tasks, ({ usage }) => usage[0].bytes);
   const disk = {
@@ -55,6 +60,8 @@ function plan({ drafts, otherMiB, freeMiB, evict }, limits: object, isSpent?: Is
     hasYarn: false,
     totalInodes: 0,
     freeInodes: 0,
+    fillBytesPerS,
+    steadyBytesPerS,
     freeBytes: freeMiB * MiB,
     totalBytes: logBytes + (otherMiB + freeMiB) * MiB,
   };
@@ -123,6 +130,30 @@ test('for a floor: cheaper remedies come first, each helps, it stops when it has
     }
   });
   fc.assert(property, { seed: 5, numRuns: 2000 });
+});
+
+const allocatedAhead = { logMiB: 16, aheadMiB: 512 };
+const grownAgain = { logMiB: 528 };
+test.for([
+  ['nobody pays for what XFS has allocated ahead of a flood', allocatedAhead, 920, []],
+  ['nobody pays for a flood that has grown again since its trim', grownAgain, 920, []],
+  ['a held task does not pay either', { ...allocatedAhead, oldIsHeld: 'held' }, 920, []],
+  ['old logs go if no task holds the space', { logMiB: 16 }, 600, ['remove']],
+  ['old logs go before a kill', allocatedAhead, 100, ['remove', 'kill']],
+] as const)('while a disk is only expected to fill, %s', ([, more, freeMiB, expected]) => {
+  const old = { state: 'finished', held: more['oldIsHeld'], logMiB: 10, rotationMiB: 0, ageMs: 7_200_000 };
+  const flood = { state: 'running', rotationMiB: 0, bytesPerS: 5e9, ...more };
+  const node = { drafts: [old, flood], otherMiB: 2500 - freeMiB, freeMiB, evict: 'oldest', fillBytesPerS: 5e9 };
+  const { remedies } = plan(node, { minFreeSpace: 50 * MiB }, (_task, kind) => kind === 'trim');
+  expect(remedies.map(({ action }) => action.kind)).toEqual(expected);
+});
+
+test('a single step in free space has a flood trimmed, and nobody evicted or killed', () => {
+  const old = { state: 'finished', logMiB: 10, rotationMiB: 0, ageMs: 7_200_000 };
+  const flood = { state: 'running', logMiB: 64, rotationMiB: 0, aheadMiB: 512, bytesPerS: 5e9 };
+  const rates = { fillBytesPerS: 5e9, steadyBytesPerS: 1e8 };
+  const node = { drafts: [old, flood], otherMiB: 2200, freeMiB: 200, evict: 'oldest', ...rates };
+  expect(plan(node, { minFreeSpace: 150 * MiB }).remedies.map(({ action }) => action.kind)).toEqual(['trim']);
 });
 
 test('for cumulativeLimit: floods displace at most a tenth of what is kept', () => {
