@@ -47,7 +47,10 @@ export async function soakHostile(options) {
     node.repeat(async () => {
       await sleep(2000);
       judge.sample();
-      samples.push({ descriptors: fs.readdirSync(`/proc/${agent.pid}/fd`).length, bytes: residentBytes(agent.pid) });
+      samples.push({
+        descriptors: fs.readdirSync(`/proc/${agent.pid}/fd`).length,
+        bytes: residentBytes(agent.pid, 'RssAnon'),
+      });
     }),
   ]);
   await agent.stop();
@@ -132,7 +135,8 @@ async function ship(node) {
 
 /**
  * The second quarter, after warming up, against the last. Disk workers come and go, with 15 MiB and 8 descriptors each,
- * so it is the least of each quarter that a leak would raise.
+ * so it is the least of each quarter that a leak would raise. The pages of Node's binary, which the kernel drops and
+ * reads again as it likes, are left out.
  */
 function checkForLeaks(node, samples) {
   const quarters = [1, 3].map((n) => samples.slice((samples.length * n) / 4, (samples.length * (n + 1)) / 4));
@@ -140,7 +144,7 @@ function checkForLeaks(node, samples) {
   const descriptors = least('descriptors');
   const mib = least('bytes').map((bytes) => Math.round(bytes / MiB));
   node.totals.descriptors = descriptors.join(' to ');
-  node.totals['resident MiB'] = mib.join(' to ');
+  node.totals['anonymous MiB'] = mib.join(' to ');
   if (descriptors[1] > descriptors[0] + 8) {
     node.problems.push('descriptors grew');
   }
