@@ -32,17 +32,13 @@ export interface CutResult {
 /** Undefined if the task is not as it was inspected: its log has changed or has a writer, say. */
 export function truncateLog(cut: Cut): CutResult | undefined {
   try {
-    return attempt(cut);
+    return attemptEvenIfFull(cut);
   } catch (error) {
     // A killed agent's last call, blocked on a frozen disk, has staged a file since the inspection.
     if (codeOf(error) === 'EEXIST') {
       return undefined;
     }
-    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') {
-      throw error;
-    }
-    // Our own lease is gone by now: opening for writing under it would block.
-    return makeRoom(cut) ? attempt(cut) : undefined;
+    throw error;
   }
 }
 
@@ -55,6 +51,18 @@ export function previewCut({ log, indexes, retain }: Cut): CutResult | undefined
       wasRead: false,
     }
   );
+}
+
+function attemptEvenIfFull(cut: Cut): CutResult | undefined {
+  try {
+    return attempt(cut);
+  } catch (error) {
+    if (codeOf(error) !== 'ENOSPC' && codeOf(error) !== 'EDQUOT') {
+      throw error;
+    }
+    // Our own lease is gone by now: opening for writing under it would block.
+    return makeRoom(cut) ? attempt(cut) : undefined;
+  }
 }
 
 function attempt(cut: Cut): CutResult | undefined {

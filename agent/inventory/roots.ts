@@ -8,9 +8,11 @@ import { checkRoot, type RootCheck, type RootQuestion } from '../tasks/check-roo
 import type { UsableRoot } from '../tasks/context.js';
 import { defineJob, type Workers } from './workers.js';
 
-export const checkRootJob = defineJob('check a root', (_context, question: RootQuestion) => {
+/** A check that was called off has found no fault with the root. The next pass makes it again. */
+export const checkRootJob = defineJob('check a root', (context, question: RootQuestion) => {
   forgetMounts();
-  return checkRoot(question);
+  const check = checkRoot(question);
+  return !check.usable && context.isCalledOff() ? undefined : check;
 });
 
 export interface RootProblem {

@@ -79,6 +79,7 @@ test('all goes on for the other disks, through a stop and a restart, while one h
   await until(() => !isAlive(second.child.pid));
   const third = await box.daemon();
   await expectProtected(box, 'third');
+  await until(() => third.events('disk.stalled').some(({ path }) => path === newRoot), 60_000);
 
   thaw();
   await until(() => !box.exists(`${roots.removal}/t`) && box.read(`${roots.cut}/t/stdout`).startsWith('[tasklogs'));

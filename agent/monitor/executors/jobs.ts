@@ -60,16 +60,16 @@ export const noticeJob = defineJob('leave a notice', (context, { task, record, n
 
 /** For each: true if it is gone, false if it stays, or why removing it failed. */
 export const removeParentsJob = defineJob('remove parents', (context, parents: readonly Address[]) =>
-  parents.map(({ root, parent, name }): boolean | 'in use' | { failure: string } => {
+  parents.map(({ root, parent, name }): boolean | 'not now' | { failure: string } => {
     const first = context.layouts.find((layout) => layout.root.path === root);
     try {
       if (!first || context.isRehearsing() || first.isActive?.(join(parent, name))) {
-        return 'in use';
+        return 'not now';
       }
       const removed = (first.peers ?? [first]).filter(isOpen).map((layout) => removeParent({ layout, parent, name }));
       return removed.every(Boolean);
     } catch (error) {
-      return { failure: messageOf(error) };
+      return context.isCalledOff() ? 'not now' : { failure: messageOf(error) };
     }
   }),
 );
