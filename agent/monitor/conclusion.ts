@@ -3,6 +3,7 @@ import { kernelProblems } from '../linux/kernel.js';
 import type { Report } from '../model/event.js';
 import { isFull } from '../policy/shortage.js';
 import type { PassOutcome } from '../state/last-pass.js';
+import { rootIsAway } from '../tasks/context.js';
 import type { Agent } from './agent.js';
 import type { DiskWatch } from './disk-watch.js';
 import { labelOf } from './executors/reports.js';
@@ -11,22 +12,17 @@ import type { Pass } from './pass.js';
 /** With `retainFor` off, a record whose task has not been seen for this long is given up. */
 const LONGEST_ORPHAN_MS = 30 * 86_400_000;
 
+type Raise = (report: Omit<Report, 'type'>) => void;
+
 export async function conclude(pass: Pass, agent: Agent, diskWatch: DiskWatch): Promise<PassOutcome> {
   const { inventory, roots, clock } = agent;
-  const raise = (report: Omit<Report, 'type'>): void => pass.conditions.raise({ type: 'agent.error', ...report });
+  const raise: Raise = (report) => pass.conditions.raise({ type: 'agent.error', ...report });
   const failingRoots = roots.problems();
   failingRoots.forEach(raise);
   for (const [path, problem] of inventory.lister.problems) {
     raise({ path, reason: `it cannot be listed: ${problem}` });
   }
-  for (const task of inventory.cache.active) {
-    if (task.problem && roots.peersOf(task.id.root).some((root) => roots.isWritable(root))) {
-      raise({
-        ...labelOf(task),
-        reason: `${task.problem}, so ${task.state === 'unknown' ? 'it is left alone' : 'its logs are not cut'}`,
-      });
-    }
-  }
+  reportTaskProblems(agent, raise);
   reportStrangers(agent, raise);
   const unreadable = [agent.memory.problem, inventory.holds.control.problem].filter((problem) => problem !== undefined);
   const blind = [...kernelProblems(), ...unreadable];
@@ -87,8 +83,20 @@ export function unmatchedRoots({ config, inventory }: Pick<Agent, 'config' | 'in
   });
 }
 
+/** A root that is away is reported once for all its tasks. It may have come back since they were inspected. */
+function reportTaskProblems({ inventory, roots }: Agent, raise: Raise): void {
+  for (const task of inventory.cache.active) {
+    const { problem, id, state } = task;
+    if (!problem || problem === rootIsAway(id.root) || !roots.peersOf(id.root).some((root) => roots.isWritable(root))) {
+      continue;
+    }
+    const effect = state === 'unknown' ? 'it is left alone' : 'its logs are not cut';
+    raise({ ...labelOf(task), reason: `${problem}, so ${effect}` });
+  }
+}
+
 /** Among files that tasks share a directory with, strangers are the rule. */
-function reportStrangers({ config, inventory }: Agent, raise: (report: Omit<Report, 'type'>) => void): void {
+function reportStrangers({ config, inventory }: Agent, raise: Raise): void {
   for (const { path, layout } of config.roots.filter((root) => root.layout !== 'files' && root.layout !== 'slurm')) {
     for (const folder of inventory.cache.foldersOf(path).values()) {
       for (const { name } of folder.strangers.filter(({ type }) => type !== 'file')) {

@@ -100,7 +100,7 @@ export class Context {
     }
     const layouts = layout ? (layout.peers ?? [layout]).filter(isOpen) : [];
     if (!layout || layouts.length === 0) {
-      throw new Error(`the root ${root} cannot be used now`);
+      throw new Error(rootIsAway(root));
     }
     const names = [name, ...(members ?? [])];
     return layouts.flatMap((one) => names.map((entry) => ({ layout: one, parent, name: entry, files: undefined })));
@@ -138,6 +138,11 @@ export class Context {
       }
     }
   }
+}
+
+/** The problem of each task whose root a thread does not have open. */
+export function rootIsAway(root: string): string {
+  return `the root ${root} cannot be used now`;
 }
 
 export function identityOfRoot({ device, inode, birthMs }: FileStat): string {

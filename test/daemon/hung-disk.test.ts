@@ -3,8 +3,9 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import net from 'node:net';
 import { expect, onTestFinished, type TestContext, test } from 'vitest';
+import { InlineWorkers } from '../../agent/inventory/workers.js';
 import { disk } from '../support/disks.js';
-import { DAY, isAlive, jsonLines, lines, MiB, type Sandbox, sandbox, until } from '../support/sandbox.js';
+import { DAY, isAlive, jsonLines, lines, MiB, type Sandbox, sandbox, typesOf, until } from '../support/sandbox.js';
 
 const TASK = { fileLimit: '8MiB', retainSize: '1KiB' };
 
@@ -105,6 +106,22 @@ test('after the thaw, nothing more that was planned is done without checking aga
   await until(() => box.cli('health').stdout.startsWith('ok'));
   expect(box.list('t')).toHaveLength(2);
   expect(daemon.events('logs.retired')).toEqual([]);
+});
+
+test('a disk that answers again in the middle of a pass is no error of its tasks', async () => {
+  const box = sandbox({ task: TASK });
+  const workers = new InlineWorkers(box.clock);
+  const monitor = box.monitor({ workers });
+  box.shell('t', 'exec >stdout; echo hello; exec sleep 60');
+  await box.grownTo('t/stdout', 1);
+  await monitor.runPass();
+
+  workers.stalled.set(monitor.roots.devicesOf(box.root)[0], Date.now());
+  const run = workers.run.bind(workers);
+  workers.run = (job, input) => (job.name === 'trace' && workers.stalled.clear(), run(job, input));
+  expect((await monitor.runPass()).tasks).toMatchObject([{ state: 'unknown' }]);
+  expect((await monitor.runPass()).tasks).toMatchObject([{ state: 'running' }]);
+  expect(typesOf(box.events)).not.toContain('agent.error');
 });
 
 test('while stateDir hangs, floods die, hooks are called and logs are cut; afterwards the journal has it all', async (context) => {
