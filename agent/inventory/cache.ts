@@ -1,6 +1,7 @@
 /** Every task that is known, by folder, with running totals. It holds what it is given, and looks at nothing. */
 import type { Resting as RestingTasks } from '../model/snapshot.js';
 import type { Address, EndedTask, Task } from '../model/task.js';
+import { BLOCK_BYTES } from '../policy/sizes.js';
 import { type Entry, Folder } from './folder.js';
 import { isAtRest, Profiles, pack, type Resting, unpack } from './resting.js';
 
@@ -166,6 +167,13 @@ export type Summary = Resting | EndedTask;
 
 export function isSealedTask(summary: Summary): boolean {
   return 'profile' in summary ? summary.profile.sealed : summary.sealed;
+}
+
+/** Whether it took more than rounding each file up to a block explains, when it was last measured. */
+export function wasAllocatedAhead(summary: Summary): boolean {
+  const usage = 'profile' in summary ? [summary] : summary.usage;
+  const leastDataBytes = usage.reduce((sum, { bytes, inodes }) => sum + bytes - inodes * BLOCK_BYTES, 0);
+  return leastDataBytes > summary.sizeBytes;
 }
 
 function isResting(entry: Entry): entry is Summary {

@@ -4,7 +4,7 @@ import type { Config } from '../model/config.js';
 import { type Address, hasEnded, pathOf, type Task } from '../model/task.js';
 import type { RecordStore } from '../state/records.js';
 import type { Trace } from '../tasks/trace.js';
-import { isSealedTask, TaskCache } from './cache.js';
+import { isSealedTask, TaskCache, wasAllocatedAhead } from './cache.js';
 import type { Folder } from './folder.js';
 import { Holds } from './holds.js';
 import { type Answer, type Asked, type Batch, holdsJob, inspectJob, questionOf, traceJob } from './jobs.js';
@@ -103,6 +103,13 @@ export class Inventory {
       if (task.usage.some((usage) => usage.device === device)) {
         this.invalidate(task.id);
       }
+    }
+  }
+
+  /** XFS takes back what it allocated past a log's end some minutes later, and leaves no sign of that. */
+  invalidateAllocatedAhead(): void {
+    for (const task of this.cache.restingWhere(wasAllocatedAhead)) {
+      this.invalidate(task.id);
     }
   }
 

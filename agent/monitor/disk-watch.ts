@@ -9,7 +9,7 @@ import type { Pass } from './pass.js';
 
 /** An alarm's rate is believed for this long. */
 const RATE_LASTS_MS = 1000;
-/** Measuring a disk's unsealed tasks again may take one part in so many of the time: before an eviction, and on suspicion. */
+/** Measuring finished tasks again may take one part in so many of the time: before an eviction, and on suspicion. */
 const RESTS = { eviction: 10, suspicion: 50 };
 const FRUITLESS_FOR_MS = 600_000;
 /** Less than this is lost in a busy disk's own changes. */
@@ -19,6 +19,7 @@ export class DiskWatch {
   private readonly rates = new Map<number, { atMs: number; alarm: Alarm }>();
   private readonly suspected = new Set<number>();
   private readonly remeasured = new Map<number, { endMs: number; tookMs: number; freeBytes: number }>();
+  private recountAfterMs = -Infinity;
   private readonly fruitlessUntilMs = new Map<number, number>();
 
   constructor(private readonly agent: () => Agent) {}
@@ -72,6 +73,18 @@ export class DiskWatch {
     await inventory.inspectDue(options);
     this.remeasured.set(device, { endMs: this.nowMs(), tookMs: this.nowMs() - startMs, freeBytes });
     return true;
+  }
+
+  /** Before an eviction for `cumulativeLimit`, measures again the tasks that may take less than they did. */
+  async recount(options: Refresh): Promise<void> {
+    const { inventory } = this.agent();
+    const startMs = this.nowMs();
+    if (startMs < this.recountAfterMs) {
+      return;
+    }
+    inventory.invalidateAllocatedAhead();
+    await inventory.inspectDue(options);
+    this.recountAfterMs = this.nowMs() + (this.nowMs() - startMs) * RESTS.eviction;
   }
 
   /** Takes each disk's own word where it is the better: freed blocks can be slow to show. */

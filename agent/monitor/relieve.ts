@@ -28,11 +28,17 @@ export async function relieve(pass: Pass, means: Means): Promise<void> {
   const { agent, diskWatch } = means;
   const evictedFrom = new Set<number>();
   const remeasured = new Set<number>();
+  let isRecounted = false;
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const actions = removeOldFilesToControlCumulativeUsage(inTurn(pass.snapshot(), round), agent.config, pass.isSpent);
     const [first] = actions;
     if (!first) {
       return;
+    }
+    if (first.kind === 'remove' && first.cause.setting === 'cumulativeLimit' && !isRecounted) {
+      isRecounted = true;
+      await diskWatch.recount(means.refresh);
+      continue;
     }
     const disk = first.kind === 'remove' ? floorDiskOf(pass, agent, first) : undefined;
     if (disk && !remeasured.has(disk.device)) {
