@@ -101,9 +101,14 @@ export function describeShortage({ setting, disk, actual, limit }: Omit<Shortage
   return `${free}, and at ${formatBytes(disk.fillBytesPerS ?? 0)} a second is about to go under the ${setting} of ${format(limit)}`;
 }
 
-export function causeFor(shortage: Shortage, why?: string): Cause {
-  const reason = describeShortage(shortage);
-  return { setting: shortage.setting, reason: why ? `${reason}, and ${why}` : reason };
+export function causeOfTrim(shortage: Shortage): Cause {
+  return { setting: shortage.setting, reason: describeShortage(shortage) };
+}
+
+/** An eviction or a kill goes by the rate that has lasted, so that is the one to give. */
+export function causeOfLoss(shortage: Shortage, why: string): Cause {
+  const disk = shortage.disk && { ...shortage.disk, fillBytesPerS: shortage.disk.steadyBytesPerS };
+  return { setting: shortage.setting, reason: `${describeShortage({ ...shortage, disk })}, and ${why}` };
 }
 
 function amountOf(amount: Amount, total: number): number {

@@ -5,7 +5,7 @@ import type { Snapshot } from '../model/snapshot.js';
 import { type EndedTask, hasEnded, type Task } from '../model/task.js';
 import { evictionOrder } from './eviction-order.js';
 import { isEvictable } from './lifetime.js';
-import { causeFor, type Shortage, usageOn } from './shortage.js';
+import { causeOfLoss, causeOfTrim, type Shortage, usageOn } from './shortage.js';
 import { bytesOf, TRIM_SLACK_BYTES } from './sizes.js';
 
 export type Stage =
@@ -57,7 +57,7 @@ export class Ledger {
     if (!disk || setting === 'minFreeInodes') {
       return;
     }
-    const cause = causeFor(this.shortage);
+    const cause = causeOfTrim(this.shortage);
     const candidates = tasks
       .filter((task) => !this.isSpent(task, 'trim'))
       .sort((a, b) => this.weight(b) - this.weight(a));
@@ -93,7 +93,7 @@ export class Ledger {
     const candidates = tasks.filter(hasEnded).filter((task) => task.needsCut && !task.problem && surplus(task) > 0);
     for (const task of candidates.sort((a, b) => surplus(b) - surplus(a))) {
       if (!this.isSpent(task, 'truncate') && isShort()) {
-        const cause = causeFor(this.shortage);
+        const cause = causeOfTrim(this.shortage);
         this.add(
           stage,
           { kind: 'truncate', task, keep: 'tail', thenSeal: false, cause, despiteHold: stage === 'held' },
@@ -127,7 +127,7 @@ export class Ledger {
         ranking,
       )) {
         const why = rank === 0 ? 'it holds far more than the tails of its logs' : `${ORDERS[this.node.evict]} (evict)`;
-        const cause = causeFor(this.shortage, stage === 'held' ? 'nothing but held logs was left' : why);
+        const cause = causeOfLoss(this.shortage, stage === 'held' ? 'nothing but held logs was left' : why);
         const ifRead = task.hasReader || rank === 0 ? 'empty' : 'spare';
         this.add(
           stage,

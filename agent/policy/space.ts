@@ -4,7 +4,7 @@ import type { NodeSettings } from '../model/config.js';
 import type { Snapshot } from '../model/snapshot.js';
 import { hasEnded, type RunningTask, type Task } from '../model/task.js';
 import { count, formatBytes } from '../text/format.js';
-import { causeFor, cumulativeLimit, floorsOf, LAST_RESORT_SHARE, logBytes, type Shortage } from './shortage.js';
+import { causeOfLoss, cumulativeLimit, floorsOf, LAST_RESORT_SHARE, logBytes, type Shortage } from './shortage.js';
 import { bytesOf } from './sizes.js';
 import { Ledger, type Remedy } from './space-ledger.js';
 
@@ -138,7 +138,7 @@ function killLargest(ledger: Ledger, running: RunningTask[], leastWeight: number
     const why = `nothing else is left to free while this task holds ${held} of it${task.largestOther ? `, most of it ${task.largestOther}` : ''}`;
     ledger.remedies.push({
       stage: 'kill',
-      action: { kind: 'kill', task, cause: { ...causeFor(ledger.shortage, why), file: task.largestOther } },
+      action: { kind: 'kill', task, cause: { ...causeOfLoss(ledger.shortage, why), file: task.largestOther } },
       gain: 0,
     });
   }

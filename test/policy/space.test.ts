@@ -148,6 +148,14 @@ test.for([
   expect(remedies.map(({ action }) => action.kind)).toEqual(expected);
 });
 
+test('an eviction gives the rate that has lasted as its reason, and not a single step', () => {
+  const old = { state: 'finished', logMiB: 10, rotationMiB: 0, ageMs: 7_200_000 };
+  const rates = { fillBytesPerS: 9000 * MiB, steadyBytesPerS: 500 * MiB };
+  const node = { drafts: [old], otherMiB: 2400, freeMiB: 100, evict: 'oldest', ...rates };
+  const [{ action }] = plan(node, { minFreeSpace: 50 * MiB }).remedies;
+  expect(action).toMatchObject({ kind: 'remove', cause: { reason: expect.stringContaining('at 500 MiB a second') } });
+});
+
 test('a single step in free space has a flood trimmed, and nobody evicted or killed', () => {
   const old = { state: 'finished', logMiB: 10, rotationMiB: 0, ageMs: 7_200_000 };
   const flood = { state: 'running', logMiB: 64, rotationMiB: 0, aheadMiB: 512, bytesPerS: 5e9 };
