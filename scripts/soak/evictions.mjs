@@ -17,6 +17,8 @@ export class EvictionJudge {
   running = new Set();
   samples = [];
   sizes = new Map();
+  /** Evictions that wait for the next sample, since what made them necessary may have happened after the last. */
+  heard = [];
 
   constructor(node) {
     const { blocks, bfree, bavail, bsize } = fs.statfsSync(node.root);
@@ -35,19 +37,23 @@ export class EvictionJudge {
       sample.counted += bytes > RETAIN_BYTES + this.tenthBytes ? RETAIN_BYTES : bytes;
     }
     this.samples = [...this.samples, sample].slice(-REMEMBERED_SAMPLES);
+    this.heard.splice(0).forEach((eviction) => this.judge(eviction));
   }
 
-  hear({ type, path, setting, finishedAt, reason }) {
-    if (type !== 'logs.evicted') {
-      return;
+  hear(event) {
+    if (event.type === 'logs.evicted') {
+      this.heard.push(event);
     }
+  }
+
+  judge({ time, path, setting, finishedAt, reason }) {
     const most = (field) => Math.max(...this.samples.map((sample) => sample[field]));
     const wasBulky = (this.sizes.get(path)?.most ?? 0) > this.tenthBytes;
     const hadNoRoom =
       setting === 'cumulativeLimit'
         ? most('counted') + this.tenthBytes + 2 * RETAIN_BYTES > this.diskBytes * LIMIT_SHARE
         : most('kept') > this.diskBytes * (1 - RESERVED_SHARE);
-    if (Date.now() - Date.parse(finishedAt) < GUARANTEE_MS || !(wasBulky || hadNoRoom)) {
+    if (Date.parse(time) - Date.parse(finishedAt) < GUARANTEE_MS || !(wasBulky || hadNoRoom)) {
       const large = [...this.sizes].filter(([task, { bytes }]) => bytes > RETAIN_BYTES + MiB && fs.existsSync(task));
       const sizes = large.map(([task, { bytes }]) => `${basename(task)} ${Math.round(bytes / MiB)}`).join(', ');
       const counted = Math.round(most('counted') / MiB);

@@ -8,6 +8,9 @@ import { between, numbers, oneOf, SoakNode, USERS } from './node.mjs';
 const OLD_TASKS = 200;
 const MOST_BYTES = 2048 * MiB;
 const MOST_SHIPPED = 50;
+const SAMPLE_EVERY_MS = 2000;
+const WARM_UP_SHARE = 0.25;
+const REST_MS = 40_000;
 /** The kinds of writer.py, and how many MiB each writes. `fileLimit` is 1,024. */
 const FLOODS = {
   'over its limit': { writer: 'stdout', mib: 1300 },
@@ -38,25 +41,34 @@ export async function soakHostile(options) {
     writeFiles(`${node.root}/old-${n}`, { stdout: Buffer.alloc(64 * KiB, 'x\n') }, { ageMs: 5 * HOUR - n * 1000 });
   }
   const agent = await node.startAgent((event) => judge.hear(event));
-  const samples = [];
-  await Promise.all([
-    node.repeat(() => flood(node, judge)),
-    node.repeat(() => sleep(between(20_000, 60_000)).then(() => flood(node, judge))),
-    ...[1, 2].map(() => node.repeat(() => runQuietTask(node, judge))),
-    ship(node),
-    node.repeat(async () => {
-      await sleep(2000);
-      judge.sample();
-      samples.push({
-        descriptors: fs.readdirSync(`/proc/${agent.pid}/fd`).length,
-        bytes: residentBytes(agent.pid, 'RssAnon'),
-      });
-    }),
-  ]);
+  const { endMs } = options;
+  const warmedUpMs = Date.now() + (endMs - Date.now()) * WARM_UP_SHARE;
+  await load(node, judge, warmedUpMs);
+  const before = await measureAtRest(agent, judge);
+  await load(node, judge, endMs);
+  const after = await measureAtRest(agent, judge);
   await agent.stop();
-  checkForLeaks(node, samples);
+  checkForLeaks(node, before, after);
   node.totals['old tasks left'] = fs.readdirSync(node.root).filter((name) => name.startsWith('old-')).length;
   return node;
+}
+
+async function load(node, judge, endMs) {
+  const floodNowAndThen = async () => {
+    await sleep(Math.min(between(20_000, 60_000), endMs - Date.now()));
+    if (Date.now() < endMs) {
+      await flood(node, judge);
+    }
+  };
+  node.endMs = endMs;
+  const sampling = setInterval(() => judge.sample(), SAMPLE_EVERY_MS);
+  await Promise.all([
+    node.repeat(() => flood(node, judge)),
+    node.repeat(floodNowAndThen),
+    ...[1, 2].map(() => node.repeat(() => runQuietTask(node, judge))),
+    ship(node),
+  ]);
+  clearInterval(sampling);
 }
 
 /** Resolves to the command's status, or to undefined if its launcher died. */
@@ -134,21 +146,27 @@ async function ship(node) {
 }
 
 /**
- * The second quarter, after warming up, against the last. Disk workers come and go, with 15 MiB and 8 descriptors each,
- * so it is the least of each quarter that a leak would raise. The pages of Node's binary, which the kernel drops and
- * reads again as it likes, are left out.
+ * Under load, disk workers come and go, with 15 MiB and 8 descriptors each, and garbage waits. So a leak is looked for in
+ * the least that the daemon holds at rest. The pages of Node's binary, which the kernel drops as it likes, are left out.
  */
-function checkForLeaks(node, samples) {
-  const quarters = [1, 3].map((n) => samples.slice((samples.length * n) / 4, (samples.length * (n + 1)) / 4));
-  const least = (field) => quarters.map((quarter) => Math.min(...quarter.map((sample) => sample[field])));
-  const descriptors = least('descriptors');
-  const mib = least('bytes').map((bytes) => Math.round(bytes / MiB));
-  node.totals.descriptors = descriptors.join(' to ');
-  node.totals['anonymous MiB'] = mib.join(' to ');
-  if (descriptors[1] > descriptors[0] + 8) {
+async function measureAtRest({ pid }, judge) {
+  const least = { descriptors: Infinity, mib: Infinity };
+  for (let restedMs = 0; restedMs < REST_MS; restedMs += SAMPLE_EVERY_MS) {
+    await sleep(SAMPLE_EVERY_MS);
+    judge.sample();
+    least.descriptors = Math.min(least.descriptors, fs.readdirSync(`/proc/${pid}/fd`).length);
+    least.mib = Math.min(least.mib, Math.round(residentBytes(pid, 'RssAnon') / MiB));
+  }
+  return least;
+}
+
+function checkForLeaks(node, before, after) {
+  node.totals.descriptors = `${before.descriptors} to ${after.descriptors}`;
+  node.totals['anonymous MiB'] = `${before.mib} to ${after.mib}`;
+  if (after.descriptors > before.descriptors + 8) {
     node.problems.push('descriptors grew');
   }
-  if (mib[1] > mib[0] + 20) {
+  if (after.mib > before.mib + 20) {
     node.problems.push('memory grew');
   }
 }
