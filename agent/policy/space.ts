@@ -96,8 +96,9 @@ function forFloor(ledger: Ledger): Remedy[] {
     () => tooLittle('surplus'),
     () => safeBytes - actual - ledger.freed,
   );
-  // A forecast does not make others pay for what floods still hold.
-  const isAboutToFill = isUnder(Math.max(floor, killBytes, safeBytes - excess()));
+  // A forecast does not make others pay for what floods can still give back.
+  const owedBytes = running.reduce((sum, task) => sum + owedBy(task, ledger), 0);
+  const isAboutToFill = isUnder(Math.max(floor, killBytes, safeBytes - owedBytes));
   ledger.evictEach('finished', total * FLOOD_SHARE, isAboutToFill);
   ledger.trimEach(
     'held',
@@ -112,13 +113,21 @@ function forFloor(ledger: Ledger): Remedy[] {
     const bulky = ledger.everyTask().filter((task) => hasEnded(task) && task.bulkBytes > 0 && ledger.weight(task) > 0);
     const beyondShare = (): number => bulky.reduce((sum, task) => sum + ledger.weight(task), 0) - total * FLOOD_SHARE;
     ledger.trimEach('ended rotations', bulky, () =>
-      Math.max(lacking('eviction'), Math.min(lacking('surplus'), beyondShare())),
+      Math.max(lacking('kill'), lacking('eviction') - owedBytes, Math.min(lacking('surplus'), beyondShare())),
     );
   }
   if (isUnder(killBytes)()) {
     killLargest(ledger, running, total * FLOOD_SHARE);
   }
   return ledger.remedies;
+}
+
+/** What a trim would still free of a running task, with what is allocated ahead of its logs. Its other data will stay. */
+function owedBy(task: RunningTask, ledger: Ledger): number {
+  const trimmableBytes = task.usage.reduce((sum, usage) => sum + usage.surplusBytes + usage.rotationBytes, 0);
+  const stayingBytes = Math.max(0, task.sizeBytes - trimmableBytes);
+  const weight = ledger.weight(task);
+  return Math.min(excessOf(task, weight, false), Math.max(0, weight - stayingBytes));
 }
 
 /** Nobody is killed because other data fills the disk: the task must hold much of it itself, and still be growing. */

@@ -25,12 +25,13 @@ const anyNode = fc.record({
   evict: fc.constantFrom('oldest', 'largest', 'fair'),
 });
 
-function taskOf({ state, held, logMiB, rotationMiB, aheadMiB = 0, ageMs, user, bytesPerS }, n: number) {
+function taskOf({ state, held, logMiB, rotationMiB, aheadMiB = 0, dataMiB = 0, ageMs, user, bytesPerS }, n: number) {
   // The second step has cut those that it may.
   const logBytes = state === 'finished' && !held ? Math.min(logMiB * MiB, KEPT) : logMiB * MiB;
   const surplusBytes = Math.max(0, logBytes - KEPT);
   const rotationBytes = rotationMiB * MiB;
-  const bytes = logBytes + rotationBytes + aheadMiB * MiB;
+  const sizeBytes = logBytes + rotationBytes + dataMiB * MiB;
+  const bytes = sizeBytes + aheadMiB * MiB;
   const usage = [{ device: 1, bytes, inodes: 2, surplusBytes, rotationBytes }];
   const times =
     state === 'running'
@@ -42,6 +43,7 @@ function taskOf({ state, held, logMiB, rotationMiB, aheadMiB = 0, ageMs, user, b
     attempts: 1,
     canComeBack: false,
     needsCut: surplusBytes > 0,
+    sizeBytes,
     largestLogBytes: logBytes,
   };
   return { ...common, ...times, id: { name: `t${n}` }, who: { user }, state, held, usage, bulkBytes: rotationBytes };
@@ -139,12 +141,19 @@ test.for([
   ['nobody pays for a flood that has grown again since its trim', grownAgain, 920, []],
   ['a held task does not pay either', { ...allocatedAhead, oldIsHeld: 'held' }, 920, []],
   ['old logs go if no task holds the space', { logMiB: 16 }, 600, ['remove']],
+  ['old logs go if what a task holds cannot be trimmed', { logMiB: 16, dataMiB: 512 }, 920, ['remove']],
+  ['the rotations of a task that has ended do not pay', { ...allocatedAhead, oldRotationMiB: 100 }, 920, []],
   ['old logs go before a kill', allocatedAhead, 100, ['remove', 'kill']],
 ] as const)('while a disk is only expected to fill, %s', ([, more, freeMiB, expected]) => {
-  const old = { state: 'finished', held: more['oldIsHeld'], logMiB: 10, rotationMiB: 0, ageMs: 7_200_000 };
+  const rotationMiB = more['oldRotationMiB'] ?? 0;
+  const old = { state: 'finished', held: more['oldIsHeld'], logMiB: 10, rotationMiB, ageMs: 7_200_000 };
   const flood = { state: 'running', rotationMiB: 0, bytesPerS: 5e9, ...more };
   const node = { drafts: [old, flood], otherMiB: 2500 - freeMiB, freeMiB, evict: 'oldest', fillBytesPerS: 5e9 };
-  const { remedies } = plan(node, { minFreeSpace: 50 * MiB }, (_task, kind) => kind === 'trim');
+  const { remedies } = plan(
+    node,
+    { minFreeSpace: 50 * MiB },
+    (task, kind) => kind === 'trim' && task.state === 'running',
+  );
   expect(remedies.map(({ action }) => action.kind)).toEqual(expected);
 });
 
