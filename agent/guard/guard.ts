@@ -109,13 +109,14 @@ export class Guard {
 
   /** Takes a pass's word for which tasks need watching. */
   follow({ tasks, dormant, disks }: News): void {
+    // A root that could not be opened is tried again.
+    this.configure(this.context.setup, disks);
     const { watches, context } = this;
     const wanted = new Set(tasks.map(({ address }) => pathOf(address)));
     if (dormant) {
       this.dormant = new Set(dormant.map(({ address }) => pathOf(address)));
     }
     watches.recalled.clear();
-    this.space.follow(disks);
     // Spread out, so that a thousand first looks do not keep a flood waiting.
     for (const [position, followed] of [...tasks, ...(dormant ?? [])].entries()) {
       watches.follow(followed, followed.isRunning ? 0 : position * LEAST_WAIT_MS);

@@ -37,6 +37,7 @@ export function defineJob<Input, Output>(
   return {
     name,
     run(context, input) {
+      context.holdRoots();
       context.processes.beginRound();
       context.controls.current();
       return run(context, input);

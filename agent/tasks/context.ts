@@ -124,7 +124,8 @@ export class Context {
     this.held.clear();
   }
 
-  private holdRoots(): void {
+  /** It also tries again a root that it could not open before. */
+  holdRoots(): void {
     for (const layout of this.layouts) {
       const usable = this.setup.roots.find(({ path }) => path === layout.root.path);
       const key = usable && `${usable.identity} ${[...usable.devices].join()}`;

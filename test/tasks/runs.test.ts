@@ -114,6 +114,27 @@ test.for([
   expect(box.read('keep/stdout')).toBe(lines(2000));
 });
 
+test('a root that is away just when a thread opens it is opened by the next job', async () => {
+  const box = sandbox();
+  const monitor = box.monitor();
+  const configure = monitor.workers.configure.bind(monitor.workers);
+  let isMissed = false;
+  monitor.workers.configure = (setup) => {
+    if (isMissed || setup.roots.length === 0) {
+      return isMissed ? undefined : configure(setup);
+    }
+    fs.renameSync(box.root, `${box.root}.away`);
+    configure(setup);
+    fs.renameSync(`${box.root}.away`, box.root);
+    // Like the daemon's workers, it is told nothing more while the setup stays the same.
+    isMissed = true;
+  };
+  box.write('old', { stdout: 'x' }, 2 * DAY);
+  await monitor.runPass();
+  expect(isMissed).toBe(true);
+  expect(box.list()).toEqual([]);
+});
+
 test('a writer that moves to a new log while it is being inspected has not ended', async () => {
   const box = sandbox();
   box.write('t');

@@ -67,7 +67,7 @@ export const removeParentsJob = defineJob('remove parents', (context, parents: r
         return 'not now';
       }
       const removed = (first.peers ?? [first]).filter(isOpen).map((layout) => removeParent({ layout, parent, name }));
-      return removed.every(Boolean);
+      return removed.length === 0 ? 'not now' : removed.every(Boolean);
     } catch (error) {
       return context.isCalledOff() ? 'not now' : { failure: messageOf(error) };
     }
