@@ -44,9 +44,9 @@ export async function soakHostile(options) {
   const { endMs } = options;
   const warmedUpMs = Date.now() + (endMs - Date.now()) * WARM_UP_SHARE;
   await load(node, judge, warmedUpMs);
-  const before = await measureAtRest(agent, judge);
+  const before = await measureAtRest(node, judge, agent);
   await load(node, judge, endMs);
-  const after = await measureAtRest(agent, judge);
+  const after = await measureAtRest(node, judge, agent);
   await agent.stop();
   checkForLeaks(node, before, after);
   node.totals['old tasks left'] = fs.readdirSync(node.root).filter((name) => name.startsWith('old-')).length;
@@ -149,14 +149,15 @@ async function ship(node) {
  * Under load, disk workers come and go, with 15 MiB and 8 descriptors each, and garbage waits. So a leak is looked for in
  * the least that the daemon holds at rest. The pages of Node's binary, which the kernel drops as it likes, are left out.
  */
-async function measureAtRest({ pid }, judge) {
+async function measureAtRest(node, judge, { pid }) {
   const least = { descriptors: Infinity, mib: Infinity };
-  for (let restedMs = 0; restedMs < REST_MS; restedMs += SAMPLE_EVERY_MS) {
+  node.endMs = Date.now() + REST_MS;
+  await node.repeat(async () => {
     await sleep(SAMPLE_EVERY_MS);
     judge.sample();
     least.descriptors = Math.min(least.descriptors, fs.readdirSync(`/proc/${pid}/fd`).length);
     least.mib = Math.min(least.mib, Math.round(residentBytes(pid, 'RssAnon') / MiB));
-  }
+  });
   return least;
 }
 
