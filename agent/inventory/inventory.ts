@@ -106,11 +106,12 @@ export class Inventory {
     }
   }
 
-  /** XFS takes back what it allocated past a log's end some minutes later, and leaves no sign of that. */
-  invalidateAllocatedAhead(): void {
-    for (const task of this.cache.restingWhere(wasAllocatedAhead)) {
-      this.invalidate(task.id);
-    }
+  /** XFS takes back what it allocated past a log's end some minutes later, and leaves no sign. False if there is none. */
+  invalidateAllocatedAhead(): boolean {
+    const waiting = [...this.cache.active].filter((task) => task.state === 'finished' && wasAllocatedAhead(task));
+    const tasks = [...waiting, ...this.cache.restingWhere(wasAllocatedAhead)];
+    tasks.forEach(({ id }) => this.invalidate(id));
+    return tasks.length > 0;
   }
 
   /** Takes in what an action has left. With no `task`, it is gone. */

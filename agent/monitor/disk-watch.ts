@@ -75,16 +75,16 @@ export class DiskWatch {
     return true;
   }
 
-  /** Before an eviction for `cumulativeLimit`, measures again the tasks that may take less than they did. */
-  async recount(options: Refresh): Promise<void> {
+  /** Before an eviction for `cumulativeLimit`, measures again the tasks that may take less than they did. False if it did not. */
+  async recount(options: Refresh): Promise<boolean> {
     const { inventory } = this.agent();
     const startMs = this.nowMs();
-    if (startMs < this.recountAfterMs) {
-      return;
+    if (startMs < this.recountAfterMs || !inventory.invalidateAllocatedAhead()) {
+      return false;
     }
-    inventory.invalidateAllocatedAhead();
     await inventory.inspectDue(options);
     this.recountAfterMs = this.nowMs() + (this.nowMs() - startMs) * RESTS.eviction;
+    return true;
   }
 
   /** Takes each disk's own word where it is the better: freed blocks can be slow to show. */

@@ -179,7 +179,9 @@ export class Pass {
   private restingUnderOverlay(): Resting {
     const { cache } = this.sources.inventory;
     const activePaths = new Set([...cache.active].map(({ id }) => pathOf(id)));
-    const hidden = [...this.overlay].filter(([path]) => !activePaths.has(path)).flatMap(([, { real }]) => real.usage);
+    const hidden = [...this.overlay]
+      .filter(([path]) => !activePaths.has(path))
+      .flatMap(([, { real }]) => (cache.get(real.id) ?? real).usage);
     const isShown = (task: Task): boolean => !this.isOverlaid(task);
     return {
       usageOn(device) {

@@ -37,8 +37,9 @@ export async function relieve(pass: Pass, means: Means): Promise<void> {
     }
     if (first.kind === 'remove' && first.cause.setting === 'cumulativeLimit' && !isRecounted) {
       isRecounted = true;
-      await diskWatch.recount(means.refresh);
-      continue;
+      if (await diskWatch.recount(means.refresh)) {
+        continue;
+      }
     }
     const disk = first.kind === 'remove' ? floorDiskOf(pass, agent, first) : undefined;
     if (disk && !remeasured.has(disk.device)) {

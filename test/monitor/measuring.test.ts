@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect, test } from 'vitest';
+import { Controls } from '../../agent/state/controls.js';
 import { disk, fill, freeBytes, rootOnDisk } from '../support/disks.js';
 import { allocated, DAY, HOUR, isAlive, KiB, MiB, sandbox, tasksOf, typesOf, until } from '../support/sandbox.js';
 import { intercepting } from '../support/seam.js';
@@ -47,33 +48,38 @@ test('a hole is free, and truncating neither reads nor fills it', async () => {
   expect(box.read('t/stdout')).toBe(`[tasklogs: ${10 * 1024 * MiB - 4096} bytes removed]\n${'x'.repeat(4095)}\n`);
 });
 
-test('what XFS has taken back from past the ends of sealed logs costs nobody their logs', async (context) => {
-  const box = sandbox();
-  const mountPoint = rootOnDisk(box, context, 'xfs');
-  box.configure({ root: { seal: 'always' }, node: { cumulativeLimit: '128MiB' } });
-  const names = Array.from({ length: 600 }, (_, n) => `old${n}`);
-  const anHourAgo = new Date(Date.now() - HOUR);
-  for (const name of names) {
-    const log = `${box.write(name)}/stdout`;
-    // XFS leaves its allocation in place for a writer that opens the log again and again.
-    [32, 32, 1].forEach((kib) => fs.appendFileSync(log, Buffer.alloc(kib * KiB, 'x')));
-    [log, box.path(name)].forEach((path) => fs.utimesSync(path, anHourAgo, anHourAgo));
-  }
-  const totalBytes = () => names.reduce((sum, name) => sum + allocated(box.path(name, 'stdout')), 0);
-  const monitor = box.monitor();
-  await monitor.runPass();
-  expect(totalBytes()).toBeGreaterThan(70 * MiB);
+test.for(['sealed', 'held'])(
+  'what XFS has taken back from past the ends of %s logs costs nobody',
+  async (kind, context) => {
+    const box = sandbox();
+    const mountPoint = rootOnDisk(box, context, 'xfs');
+    box.configure({ root: { seal: 'always' }, node: { cumulativeLimit: '128MiB' } });
+    const names = Array.from({ length: 600 }, (_, n) => `old${n}`);
+    const anHourAgo = new Date(Date.now() - HOUR);
+    for (const name of names) {
+      const log = `${box.write(name)}/stdout`;
+      // XFS leaves its allocation in place for a writer that opens the log again and again.
+      [32, 32, 1].forEach((kib) => fs.appendFileSync(log, Buffer.alloc(kib * KiB, 'x')));
+      [log, box.path(name)].forEach((path) => fs.utimesSync(path, anHourAgo, anHourAgo));
+    }
+    const totalBytes = () => names.reduce((sum, name) => sum + allocated(box.path(name, 'stdout')), 0);
+    const monitor = box.monitor();
+    const holds = new Map(kind === 'held' ? names.map((name) => [box.path(name), Date.now() + DAY]) : []);
+    new Controls(monitor.config.stateDir).update(Date.now(), (control) => ({ ...control, holds }));
+    await monitor.runPass();
+    expect(totalBytes()).toBeGreaterThan(70 * MiB);
 
-  execFileSync('sync', ['-f', mountPoint]);
-  execFileSync('xfs_spaceman', ['-c', 'prealloc -s', mountPoint]);
-  expect(totalBytes()).toBeLessThan(42 * MiB);
-  for (let n = 0; n < 8; n++) {
-    box.write(`new${n}`, { stdout: Buffer.alloc(10 * MiB, 'x') });
-  }
-  await monitor.runPass();
-  expect(tasksOf(box.events, 'logs.evicted')).toEqual([]);
-  expect(box.list()).toHaveLength(608);
-});
+    execFileSync('sync', ['-f', mountPoint]);
+    execFileSync('xfs_spaceman', ['-c', 'prealloc -s', mountPoint]);
+    expect(totalBytes()).toBeLessThan(42 * MiB);
+    for (let n = 0; n < 8; n++) {
+      box.write(`new${n}`, { stdout: Buffer.alloc(10 * MiB, 'x') });
+    }
+    await monitor.runPass();
+    expect(tasksOf(box.events, 'logs.evicted')).toEqual([]);
+    expect(box.list()).toHaveLength(608);
+  },
+);
 
 test('short of inodes, finished tasks and emptied parents go, and a new empty task stays', async (context) => {
   const box = sandbox();
